@@ -1,0 +1,341 @@
+//! The usual depthwise convolution, 3×3 with a padding of 1, straight from memory to memory.
+//!
+//! It waits for memory, and without a copy its reads, its arithmetic and its writes all overlap.
+
+use std::ops::Range;
+
+use crate::conv::blocks::Grid;
+use crate::conv::window::{Window, with_form};
+use crate::conv::{Conv, Source, sum_of_shares};
+use crate::isa::with_simd;
+use crate::memory::Shared;
+use crate::simd::Simd;
+use crate::sink::Sink;
+use crate::tasks::{self, Pieces};
+use crate::with_type;
+use crate::{Element, Isa};
+
+/// Outputs across one tile.
+const ACROSS: usize = 4;
+/// The most outputs in a task, which a tally reads again.
+const TASK_FLOATS: usize = 32 << 10;
+
+pub(super) fn applies(isa: Isa, conv: &Conv) -> bool {
+    [conv.kernel, conv.padding, conv.dilation] == [[3; 2], [1; 2], [1; 2]]
+        && matches!(conv.stride, [1, 1] | [2, 2])
+        && conv.groups.is_multiple_of(isa.lanes())
+}
+
+/// How a tile of `DOWN` lines of outputs depends on a window of `HEIGHT × WIDTH` inputs.
+trait Stencil<const DOWN: usize, const HEIGHT: usize, const WIDTH: usize> {
+    /// Along one axis, where the window of the tile at `output` starts. It wraps around below zero.
+    fn corner(output: usize) -> usize;
+    /// Along one axis, the tap between places in the window and in the tile. It is none if above 2.
+    fn tap(input: usize, output: usize) -> usize;
+}
+
+struct Forward<const STRIDE: usize>;
+/// From the output's gradient to the input's.
+struct Backward<const STRIDE: usize>;
+
+impl<const STRIDE: usize, const D: usize, const H: usize, const W: usize> Stencil<D, H, W>
+    for Forward<STRIDE>
+{
+    #[inline(always)]
+    fn corner(output: usize) -> usize {
+        (output * STRIDE).wrapping_sub(1)
+    }
+
+    #[inline(always)]
+    fn tap(input: usize, output: usize) -> usize {
+        input.wrapping_sub(output * STRIDE)
+    }
+}
+
+impl<const STRIDE: usize, const D: usize, const H: usize, const W: usize> Stencil<D, H, W>
+    for Backward<STRIDE>
+{
+    #[inline(always)]
+    fn corner(output: usize) -> usize {
+        (output / STRIDE).wrapping_sub(2 - STRIDE)
+    }
+
+    #[inline(always)]
+    fn tap(input: usize, output: usize) -> usize {
+        (output + 3 - STRIDE).wrapping_sub(input * STRIDE)
+    }
+}
+
+/// Repeats `$body` for each constant below `$len`. Left to itself, the compiler keeps such large
+/// loops, and with them the sums in memory.
+macro_rules! unrolled {
+    ($index:ident in $len:expr, $body:block) => {
+        unrolled!($index, $len, $body, 0 1 2 3 4 5 6 7 8)
+    };
+    ($index:ident, $len:expr, $body:block, $($value:literal)*) => {
+        $(if $value < $len {
+            let $index: usize = std::convert::identity($value);
+            $body
+        })*
+    };
+}
+
+/// Blocks of the rows of tiles that are `down` lines high, and shares of the channels.
+pub(in crate::conv) fn grid(
+    isa: Isa,
+    [images, height, width, channels]: [usize; 4],
+    down: usize,
+) -> Grid {
+    let (rows, pixels) = (images * height.div_ceil(down), down * width.max(1));
+    Grid::new(
+        isa,
+        Pieces::within(rows * pixels, pixels, TASK_FLOATS / channels),
+        channels,
+        1,
+    )
+}
+
+/// The lines in a tile of the output.
+pub(in crate::conv) fn lines(conv: &Conv) -> usize {
+    if conv.stride[0] == 1 { 2 } else { 1 }
+}
+
+/// The images that are read, and the shape of those that the tiles cover.
+#[derive(Clone, Copy)]
+struct Pass<'a> {
+    source: Source<'a>,
+    from: [usize; 4],
+    to: [usize; 4],
+}
+
+/// Picks the instruction set and the form of the source for a method of [`Pass`].
+macro_rules! dispatch {
+    ($isa:expr, $pass:ident.$method:ident::<$stencil:ty, $($size:tt),*>($($argument:expr),*)) => {
+        with_simd!($isa, |simd| with_form!($pass.source, |E, IS_SCALED| {
+            $pass.$method::<_, E, $stencil, $($size,)* IS_SCALED>(simd, $($argument),*)
+        }))
+    };
+}
+
+impl Pass<'_> {
+    /// The image and the first line of each row of tiles in a block of [`grid`].
+    #[inline(always)]
+    fn rows(&self, block: Range<usize>, down: usize) -> impl Iterator<Item = [usize; 2]> {
+        let (rows, pixels) = (self.to[1].div_ceil(down), down * self.to[2].max(1));
+        (block.start / pixels..block.end / pixels).map(move |row| [row / rows, row % rows * down])
+    }
+
+    unsafe fn write<
+        S: Simd,
+        E: Element,
+        T: Stencil<DOWN, H, W>,
+        const DOWN: usize,
+        const H: usize,
+        const W: usize,
+        const IS_SCALED: bool,
+    >(
+        &self,
+        simd: S,
+        [block, channels]: [Range<usize>; 2],
+        weight: &[f32],
+        sink: &Sink,
+    ) {
+        let [_, height, width, all] = self.to;
+        assert!(weight.len() == 9 * all && channels.end <= all);
+        let mut window =
+            Window::<E, H, W, IS_SCALED>::new(self.source, self.from, channels.clone());
+        simd.compile(
+            #[inline(always)]
+            || unsafe {
+                for [image, top] in self.rows(block, DOWN) {
+                    for left in (0..width).step_by(ACROSS) {
+                        window.place([image, T::corner(top), T::corner(left)]);
+                        let kept = ACROSS.min(width - left);
+                        let mut pixels = [0; ACROSS];
+                        for x in 0..ACROSS {
+                            pixels[x] = ((image * height + top) * width + left + x.min(kept - 1)) * all;
+                        }
+                        for channel in channels.clone().step_by(S::LANES) {
+                            let (column, weight) = (channel - channels.start, weight.as_ptr().add(channel));
+                            let terms = window.terms(simd, column);
+                            let mut sums = [[[simd.splat(0.0)]; ACROSS]; DOWN];
+                            unrolled!(y in H, {
+                                unrolled!(x in W, {
+                                    let value = window.load(simd, [y, x], column, terms);
+                                    for down in 0..DOWN {
+                                        for across in 0..ACROSS {
+                                            let (ky, kx) = (T::tap(y, down), T::tap(x, across));
+                                            if ky < 3 && kx < 3 {
+                                                let weight = simd.load(weight.add((3 * ky + kx) * all));
+                                                let [sum] = &mut sums[down][across];
+                                                *sum = simd.mul_add(value, weight, *sum);
+                                            }
+                                        }
+                                    }
+                                });
+                            });
+                            sink.put(simd, pixels, kept, (channel, None), sums[0]);
+                            if DOWN == 2 && top + 1 < height {
+                                let below = pixels.map(|pixel| pixel + width * all);
+                                sink.put(simd, below, kept, (channel, None), sums[DOWN - 1]);
+                            }
+                        }
+                    }
+                }
+            },
+        );
+    }
+
+    /// Adds a block's share to the weights' gradient at `out`.
+    unsafe fn add_weight_grad<
+        S: Simd,
+        E: Element,
+        T: Stencil<DOWN, H, W>,
+        const DOWN: usize,
+        const H: usize,
+        const W: usize,
+        const IS_SCALED: bool,
+    >(
+        &self,
+        simd: S,
+        [block, channels]: [Range<usize>; 2],
+        grad: Source,
+        out: Shared,
+    ) {
+        let mut window =
+            Window::<E, H, W, IS_SCALED>::new(self.source, self.from, channels.clone());
+        let mut tile = Window::<E, DOWN, ACROSS, false>::new(grad, self.to, channels.clone());
+        let [.., width, all] = self.to;
+        simd.compile(
+            #[inline(always)]
+            || unsafe {
+                for [image, top] in self.rows(block, DOWN) {
+                    for left in (0..width).step_by(ACROSS) {
+                        window.place([image, T::corner(top), T::corner(left)]);
+                        tile.place([image, top, left]);
+                        for column in (0..channels.len()).step_by(S::LANES) {
+                            let terms = window.terms(simd, column);
+                            let mut sums = [simd.splat(0.0); 9];
+                            unrolled!(y in H, {
+                                unrolled!(x in W, {
+                                    let value = window.load(simd, [y, x], column, terms);
+                                    for down in 0..DOWN {
+                                        for across in 0..ACROSS {
+                                            let (ky, kx) = (T::tap(y, down), T::tap(x, across));
+                                            if ky < 3 && kx < 3 {
+                                                let grad = tile.load(simd, [down, across], column, terms);
+                                                sums[3 * ky + kx] = simd.mul_add(value, grad, sums[3 * ky + kx]);
+                                            }
+                                        }
+                                    }
+                                });
+                            });
+                            for tap in 0..9 {
+                                let to = out.at(tap * all + channels.start + column);
+                                simd.store(to, simd.add(simd.load(to), sums[tap]));
+                            }
+                        }
+                    }
+                }
+            },
+        );
+    }
+}
+
+/// # Safety
+/// `sink` has the output's shape.
+pub(super) unsafe fn forward(isa: Isa, conv: &Conv, source: Source, weight: &[f32], sink: Sink) {
+    let pass = Pass {
+        source,
+        from: conv.input,
+        to: conv.output(),
+    };
+    let ([_, height, width, channels], down) = (pass.to, lines(conv));
+    let grid = grid(isa, pass.to, down);
+    tasks::for_each([grid.columns.count(), grid.rows.count()], &|[
+        share,
+        block,
+    ]| {
+        let own = [grid.rows.get(block), grid.columns.get(share)];
+        let mut written = Vec::with_capacity(own[0].len());
+        for [image, top] in pass.rows(own[0].clone(), down) {
+            let lines = image * height + top..image * height + height.min(top + down);
+            written.extend((lines.start * width..lines.end * width).map(|pixel| pixel * channels));
+        }
+        // SAFETY: each task has its own lines and channels of the sink.
+        unsafe {
+            match conv.stride[0] {
+                1 => dispatch!(isa, pass.write::<Forward<1>, 2, 4, 6>(own, weight, &sink)),
+                _ => dispatch!(isa, pass.write::<Forward<2>, 1, 3, 9>(own, weight, &sink)),
+            }
+            sink.finish(isa, &written, grid.columns.get(share));
+        }
+    });
+}
+
+/// # Safety
+/// `sink` has the input's shape, and `grad` is not scaled.
+pub(super) unsafe fn input_grad(isa: Isa, conv: &Conv, grad: Source, weight: &[f32], sink: Sink) {
+    let pass = Pass {
+        source: grad,
+        from: conv.output(),
+        to: conv.input,
+    };
+    let grid = grid(isa, pass.to, 2);
+    tasks::for_each([grid.columns.count(), grid.rows.count()], &|[
+        share,
+        block,
+    ]| {
+        let own = [grid.rows.get(block), grid.columns.get(share)];
+        // SAFETY: each task has its own lines and channels of the sink.
+        with_simd!(isa, |simd| with_type!(
+            grad.values.half().is_some(),
+            |E| unsafe {
+                match conv.stride[0] {
+                    1 => pass.write::<_, E, Backward<1>, 2, 4, 6, false>(simd, own, weight, &sink),
+                    _ => pass.write::<_, E, Backward<2>, 2, 2, 3, false>(simd, own, weight, &sink),
+                }
+            }
+        ));
+    });
+}
+
+/// `grad` is of the same type as `source`, and not scaled.
+pub(super) fn weight_grad(isa: Isa, conv: &Conv, source: Source, grad: Source) -> Vec<f32> {
+    let pass = Pass {
+        source,
+        from: conv.input,
+        to: conv.output(),
+    };
+    let (grid, channels) = (grid(isa, pass.to, lines(conv)), conv.groups);
+    let shares = grid
+        .rows
+        .recut(grid.rows.count().min(16 * rayon::current_num_threads()));
+    let task = |out: Shared, own: [Range<usize>; 2]| unsafe {
+        // SAFETY: each task has its own channels of its share's gradient.
+        for tap in 0..9 {
+            out.at(tap * channels + own[1].start)
+                .write_bytes(0, own[1].len());
+        }
+        match conv.stride[0] {
+            1 => dispatch!(
+                isa,
+                pass.add_weight_grad::<Forward<1>, 2, 4, 6>(own, grad, out)
+            ),
+            _ => dispatch!(
+                isa,
+                pass.add_weight_grad::<Forward<2>, 1, 3, 9>(own, grad, out)
+            ),
+        }
+    };
+    let fill = |outs: &[Shared]| {
+        tasks::for_each([grid.columns.count(), shares.count()], &|[
+            columns,
+            share,
+        ]| {
+            task(outs[share], [shares.get(share), grid.columns.get(columns)]);
+        });
+    };
+    // SAFETY: each task zeroes its part first.
+    unsafe { sum_of_shares(shares.count(), 9 * channels, fill) }
+}
