@@ -1,0 +1,93 @@
+//! Counting the memory that tensors take.
+#![allow(unsafe_code, reason = "an allocator's interface is unsafe")]
+
+use std::alloc::{GlobalAlloc, Layout};
+use std::cell::Cell;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+/// Smaller blocks are nearly all of the calls and nearly none of the bytes. Leaving them out makes
+/// counting cheap enough to be always on, so that memory from before a recording is known too.
+const SMALLEST: usize = 1024;
+
+static IN_USE: AtomicUsize = AtomicUsize::new(0);
+
+thread_local! {
+    // Constant and without a destructor, so that using it never allocates.
+    static TRAFFIC: Cell<[u64; 2]> = const { Cell::new([0; 2]) };
+}
+
+/// The bytes that the whole process holds. It is 0 without a [`CountingAllocator`].
+pub(crate) fn in_use() -> u64 {
+    IN_USE.load(Ordering::Relaxed) as u64
+}
+
+/// The bytes that this thread has ever allocated, and freed.
+pub(crate) fn traffic() -> [u64; 2] {
+    TRAFFIC.get()
+}
+
+/// Wraps an allocator, so that profiles show memory. Blocks under 1 KiB are not counted.
+///
+/// ```
+/// use flashover_profile::CountingAllocator;
+/// use std::alloc::System;
+///
+/// #[global_allocator]
+/// static ALLOCATOR: CountingAllocator<System> = CountingAllocator::new(System);
+/// ```
+#[derive(Debug)]
+pub struct CountingAllocator<A>(A);
+
+impl<A> CountingAllocator<A> {
+    /// Leaves all the allocating to `inner`.
+    pub const fn new(inner: A) -> Self {
+        Self(inner)
+    }
+}
+
+#[inline]
+fn count_allocated(block: *mut u8, size: usize) -> *mut u8 {
+    if size >= SMALLEST && !block.is_null() {
+        IN_USE.fetch_add(size, Ordering::Relaxed);
+        let [allocated, freed] = TRAFFIC.get();
+        TRAFFIC.set([allocated + size as u64, freed]);
+    }
+    block
+}
+
+#[inline]
+fn count_freed(size: usize) {
+    if size >= SMALLEST {
+        IN_USE.fetch_sub(size, Ordering::Relaxed);
+        let [allocated, freed] = TRAFFIC.get();
+        TRAFFIC.set([allocated, freed + size as u64]);
+    }
+}
+
+// SAFETY: every call goes to the inner allocator unchanged, and counting does not allocate.
+unsafe impl<A: GlobalAlloc> GlobalAlloc for CountingAllocator<A> {
+    #[inline]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        count_allocated(unsafe { self.0.alloc(layout) }, layout.size())
+    }
+
+    #[inline]
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        count_allocated(unsafe { self.0.alloc_zeroed(layout) }, layout.size())
+    }
+
+    #[inline]
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        count_freed(layout.size());
+        unsafe { self.0.dealloc(block, layout) }
+    }
+
+    #[inline]
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        let moved = unsafe { self.0.realloc(block, layout, size) };
+        if !moved.is_null() {
+            count_freed(layout.size());
+        }
+        count_allocated(moved, size)
+    }
+}
