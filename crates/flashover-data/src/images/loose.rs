@@ -1,0 +1,42 @@
+//! Images that have no classes.
+
+use std::path::{Path, PathBuf};
+
+use super::{Images, Store};
+use crate::source::folders::images_of;
+use crate::{Error, Result};
+
+impl Images {
+    /// The files among `paths`, and the images at any depth of the folders among them.
+    ///
+    /// Each image is a class of its own, named by its path, so a batch's labels tell which files
+    /// it holds.
+    pub fn find(paths: &[impl AsRef<Path>]) -> Result<Self> {
+        let root = PathBuf::new();
+        let mut files = Vec::new();
+        for path in paths.iter().map(AsRef::as_ref) {
+            let about = path
+                .metadata()
+                .map_err(|cause| Error::reading(path, cause))?;
+            let found = match about.is_dir() {
+                true => images_of(&root, path)?,
+                false => vec![path.into()],
+            };
+            if found.is_empty() {
+                let cause = format!("{} has no images", path.display());
+                return Err(Error::bad_input(cause));
+            }
+            files.extend(found);
+        }
+        let names = files
+            .iter()
+            .map(|file| file.display().to_string())
+            .collect();
+        let labels = 0..files.len();
+        Ok(Self::new(
+            Store::Files { root, paths: files },
+            labels,
+            names,
+        ))
+    }
+}

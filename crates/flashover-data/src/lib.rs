@@ -1,0 +1,61 @@
+//! Data sets, image transforms and a prefetching loader.
+//!
+//! A [`Dataset`] yields items by index. A [`Loader`] groups them into batches on its own threads.
+//!
+//! ```
+//! use flashover_data::{Loader, Pass};
+//!
+//! let loader = Loader::builder(vec![1, 2, 3, 4, 5])
+//!     .batch_size(2)
+//!     .collate(|items| items.iter().sum::<i32>());
+//! let mut sums = Vec::new();
+//! for loaded in loader.iter(Pass::evaluation()) {
+//!     sums.push(loaded?.batch);
+//! }
+//! assert_eq!(sums, [3, 7, 5]);
+//! # Ok::<(), flashover_data::Error>(())
+//! ```
+//!
+//! [`ImageData`] opens a data set of images, and gives loaders of `u8` batches.
+//!
+//! ```
+//! use flashover_data::{Augment, ImageData, Pass, Preprocessing, Split};
+//!
+//! let data = ImageData::open("demo")?;
+//! let transform = Preprocessing::new(28, 28).training(Augment::Cifar, data.native_size());
+//! let loader = data.split(Split::Train)?.training_loader(transform).batch_size(8).build()?;
+//! let first = loader.iter(Pass::training(1, 0)).next().unwrap()?;
+//! assert_eq!(first.batch.shape(), [8, 28, 28, 3]);
+//! # Ok::<(), flashover_data::Error>(())
+//! ```
+#![forbid(unsafe_code)]
+
+mod check;
+mod choice;
+mod dataset;
+mod decode;
+mod error;
+mod host;
+mod images;
+mod lazy;
+mod loader;
+mod random;
+mod raster;
+mod resize;
+mod simd;
+mod source;
+pub mod transform;
+
+pub use check::{Problem, ProblemKind, Report, check};
+pub use dataset::Dataset;
+pub use error::{BoxError, Error, Result};
+pub use host::share_host;
+pub use images::{Cache, ImageLoaderBuilder, Images, OnBadImage, PixelBatch, available_memory};
+pub use lazy::LazyImage;
+pub use loader::{Batches, Loaded, Loader, LoaderBuilder, Pass};
+pub use rand;
+pub use random::SampleRng;
+pub use raster::{Image, Rect};
+pub use resize::Interpolation;
+pub use source::{ImageData, Split, download};
+pub use transform::{Augment, BoxTransform, Preprocessing, Transform};

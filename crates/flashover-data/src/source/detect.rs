@@ -1,0 +1,80 @@
+//! Finding out what a path holds.
+
+use std::fs;
+use std::path::Path;
+
+use super::{ImageData, cifar, folders, idx};
+use crate::{Error, Result};
+
+type Open = fn(&Path) -> Result<ImageData>;
+
+pub(super) fn open(path: &Path) -> Result<ImageData> {
+    let metadata = fs::metadata(path).map_err(|cause| {
+        Error::reading(path, cause).help(
+            "DATA is a folder, a CIFAR archive, or one of demo, cifar10, cifar100, mnist and fashion-mnist",
+        )
+    })?;
+    if !metadata.is_dir() {
+        return open_file(path);
+    }
+    if let Some(open) = packed_format(path) {
+        return open(path);
+    }
+    let names = folders::subfolders(path)?;
+    if let Some(data) = folders::open_splits(path, &names)? {
+        return Ok(data);
+    }
+
+    // torchvision keeps IDX files in `MNIST/raw`.
+    let children = names
+        .iter()
+        .flat_map(|name| [path.join(name), path.join(name).join("raw")]);
+    let mut nested: Vec<_> = children
+        .filter_map(|child| Some((packed_format(&child)?, child)))
+        .collect();
+    if nested.is_empty() {
+        let archives = cifar::ARCHIVES.iter().map(|name| path.join(name));
+        let archives = archives.filter(|archive| archive.is_file());
+        nested.extend(archives.map(|archive| (cifar::open_archive as Open, archive)));
+    }
+    match nested.as_slice() {
+        [] => folders::open_classes(path),
+        [(open, child)] => open(child),
+        [(_, first), (_, second), ..] => {
+            let cause = format!("{} holds more than one data set", path.display());
+            let help = format!(
+                "name one, such as {} or {}",
+                first.display(),
+                second.display()
+            );
+            Err(Error::bad_input(cause).help(help))
+        }
+    }
+}
+
+fn packed_format(folder: &Path) -> Option<Open> {
+    if cifar::is_in(folder) {
+        Some(cifar::open_folder)
+    } else if idx::is_in(folder) {
+        Some(idx::open_folder)
+    } else {
+        None
+    }
+}
+
+fn open_file(path: &Path) -> Result<ImageData> {
+    let name = path
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .to_lowercase();
+    if [".tar.gz", ".tgz", ".tar"]
+        .iter()
+        .any(|end| name.ends_with(end))
+    {
+        return cifar::open_archive(path);
+    }
+    let cause = format!("{} is neither a folder nor a CIFAR archive", path.display());
+    Err(Error::bad_input(cause)
+        .help("unpack it if it is an archive, and name the data set's folder"))
+}

@@ -1,0 +1,10 @@
+//! The crate's behaviour, through its public interface.
+
+mod batches;
+mod check;
+mod common;
+mod decoding;
+mod folders;
+mod loader;
+mod packed;
+mod transforms;
