@@ -1,0 +1,54 @@
+//! What carries data between processes.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::{Error, Result};
+
+/// The library through which processes talk.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Backend {
+    /// MPI under `mpirun` if it is built in, and otherwise Gloo.
+    #[default]
+    Auto,
+    /// Gloo, over TCP. It needs the feature `gloo`.
+    Gloo,
+    /// MPI, under `mpirun` or `srun`. It needs the feature `mpi`.
+    Mpi,
+    /// NCCL between the CUDA devices of a process, and Gloo between processes.
+    Nccl,
+}
+
+impl Backend {
+    const ALL: [Self; 4] = [Self::Auto, Self::Gloo, Self::Mpi, Self::Nccl];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
+            Self::Gloo => "gloo",
+            Self::Mpi => "mpi",
+            Self::Nccl => "nccl",
+        }
+    }
+}
+
+impl FromStr for Backend {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let mut all = Self::ALL.into_iter();
+        let found = all.find(|backend| backend.name().eq_ignore_ascii_case(text));
+        found.ok_or_else(|| {
+            Error::bad_input(format!(
+                "there is no backend {text:?}\n  help: write auto, gloo, mpi or nccl"
+            ))
+        })
+    }
+}
+
+impl fmt::Display for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
