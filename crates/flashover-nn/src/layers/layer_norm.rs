@@ -1,0 +1,65 @@
+//! The layer-norm layer.
+
+use burn::module::{Module, Param};
+use burn::tensor::{Device, Tensor};
+
+use crate::{ops, summary};
+
+/// Layer norm over the last axis.
+#[derive(Module, Debug)]
+pub struct LayerNorm {
+    weight: Param<Tensor<1>>,
+    bias: Param<Tensor<1>>,
+    epsilon: f64,
+}
+
+/// The options of a [`LayerNorm`], with PyTorch's defaults.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct LayerNormBuilder {
+    channels: usize,
+    epsilon: f64,
+}
+
+impl LayerNorm {
+    /// Starts a norm over this many channels.
+    pub fn new(channels: usize) -> LayerNormBuilder {
+        LayerNormBuilder {
+            channels,
+            epsilon: 1e-5,
+        }
+    }
+
+    /// Applies the layer.
+    pub fn forward<const D: usize>(&self, input: Tensor<D>) -> Tensor<D> {
+        let ([channels], shape) = (self.weight.dims(), input.dims());
+        assert!(
+            shape[D - 1] == channels,
+            "a layer norm of {channels} channels cannot take {shape:?}"
+        );
+        summary::observe(self.weight.id, &shape, 0);
+        let _module = flashover_profile::module(self.weight.id.val());
+        ops::norm::layer_norm(
+            input,
+            [self.weight.val(), self.bias.val()],
+            self.epsilon as f32,
+        )
+    }
+}
+
+impl LayerNormBuilder {
+    /// What is added to the variance.
+    pub fn eps(mut self, eps: f64) -> Self {
+        self.epsilon = eps;
+        self
+    }
+
+    /// Makes the layer.
+    pub fn init(&self, device: &Device) -> LayerNorm {
+        LayerNorm {
+            weight: Param::from_tensor(Tensor::ones([self.channels], device)),
+            bias: Param::from_tensor(Tensor::zeros([self.channels], device)),
+            epsilon: self.epsilon,
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! The linear layer.
+
+use burn::module::{Module, Param};
+use burn::tensor::{Device, Tensor};
+use flashover_kernels::Prepared;
+
+use super::Init;
+use super::init::{Fans, rearranged};
+use crate::ops::conv::linear_of_layer;
+use crate::ops::derived::Derived;
+use crate::summary;
+
+/// A linear map over the last axis.
+#[derive(Module, Debug)]
+pub struct Linear {
+    /// `[in, out]` in memory, and PyTorch's `[out, in]` in a state dict.
+    weight: Param<Tensor<2>>,
+    bias: Option<Param<Tensor<1>>>,
+    #[module(skip)]
+    prepared: Derived<Prepared>,
+}
+
+/// The options of a [`Linear`], with PyTorch's defaults.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct LinearBuilder {
+    inputs: usize,
+    outputs: usize,
+    bias: bool,
+    weight_init: Init,
+    bias_init: Init,
+}
+
+impl Linear {
+    /// Starts a layer between these numbers of features.
+    pub fn new(inputs: usize, outputs: usize) -> LinearBuilder {
+        assert!(
+            inputs > 0 && outputs > 0,
+            "a linear layer cannot be {inputs}×{outputs}"
+        );
+        LinearBuilder {
+            inputs,
+            outputs,
+            bias: true,
+            weight_init: Init::default(),
+            bias_init: Init::default(),
+        }
+    }
+
+    /// Applies the layer.
+    pub fn forward<const D: usize>(&self, input: Tensor<D>) -> Tensor<D> {
+        let _module = flashover_profile::module(self.weight.id.val());
+        let bias = self.bias.as_ref().map(Param::val);
+        let inputs = input.dims()[D - 1];
+        let output = linear_of_layer(input, self.weight.val(), bias, Some(&self.prepared));
+        let macs = output.shape().num_elements() * inputs;
+        summary::observe(self.weight.id, &output.dims(), macs as u64);
+        output
+    }
+
+    /// The weight and the bias, for a module that names or uses them in its own way, through
+    /// [`ops::linear`](crate::ops::linear).
+    #[doc(hidden)]
+    pub fn into_parameters(self) -> (Param<Tensor<2>>, Option<Param<Tensor<1>>>) {
+        (self.weight, self.bias)
+    }
+}
+
+impl LinearBuilder {
+    /// Whether the layer has a bias.
+    pub fn bias(mut self, bias: bool) -> Self {
+        self.bias = bias;
+        self
+    }
+
+    /// How the weights are drawn.
+    pub fn weight_init(mut self, init: Init) -> Self {
+        self.weight_init = init;
+        self
+    }
+
+    /// How the bias is drawn.
+    pub fn bias_init(mut self, init: Init) -> Self {
+        self.bias_init = init;
+        self
+    }
+
+    /// Makes the layer.
+    pub fn init(&self, device: &Device) -> Linear {
+        let (fan_in, fan_out) = (self.inputs, self.outputs);
+        let fans = Fans { fan_in, fan_out };
+        Linear {
+            prepared: Derived::default(),
+            weight: self
+                .weight_init
+                .draw([fan_in, fan_out], fans, device)
+                .save_mapper(Tensor::transpose)
+                .load_mapper(|weight| rearranged(weight, [1, 0])),
+            bias: self
+                .bias
+                .then(|| self.bias_init.draw([fan_out], fans, device)),
+        }
+    }
+}

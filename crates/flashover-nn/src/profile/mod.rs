@@ -1,0 +1,51 @@
+//! What a profiler needs to know of modules and of the machine.
+//!
+//! It is for Flashover's own crates, and any release may change it.
+#![doc(hidden)]
+
+mod limits;
+
+use std::sync::Arc;
+
+use burn::module::{Module, Param};
+use burn::tensor::{Device, Tensor};
+use flashover_profile::module_path;
+
+use crate::state::walk::{self, Visit};
+pub use limits::limits;
+
+struct Owners(Vec<(u64, String)>);
+
+impl Visit for Owners {
+    fn float<const D: usize>(&mut self, name: &str, param: &Param<Tensor<D>>) {
+        let owner = name.rsplit_once('.').map_or("", |(owner, _)| owner);
+        self.0.push((param.id.val(), owner.into()));
+    }
+}
+
+/// The id of each parameter of `module`, with the path of the layer that owns it.
+pub fn module_paths(module: &impl Module) -> Vec<(u64, String)> {
+    let mut owners = Owners(Vec::new());
+    walk::visit(module, &mut owners);
+    owners.0
+}
+
+/// Where `module` lies in the task that this thread's profiler watches.
+pub fn path_in_task(module: &impl Module) -> Option<Arc<str>> {
+    let (id, within) = module_paths(module).into_iter().next()?;
+    let whole = module_path(id)?;
+    Some(whole.strip_suffix(&within)?.trim_end_matches('.').into())
+}
+
+/// While ops are being recorded, waits for a GPU and notes its memory.
+///
+/// Called on both sides of an op, it makes the op's span the time that the device spends on it.
+pub(crate) fn settle(device: &Device) {
+    if flashover_profile::is_recording() {
+        // A fault stays with the tensors that it has spoiled, and shows when one is read.
+        let _ = device.sync();
+        if let Some(usage) = device.memory_pool_usage() {
+            flashover_profile::device_memory(usage.bytes_in_use);
+        }
+    }
+}

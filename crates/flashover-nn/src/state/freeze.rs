@@ -1,0 +1,61 @@
+//! Keeping some parameters as they are.
+
+use burn::module::{Flag, Module, Param};
+use burn::tensor::Tensor;
+
+use super::walk;
+
+/// Stops the gradients of the parameters whose names are `chosen`.
+///
+/// A layer whose weights are all frozen also leaves training mode, so that a norm layer keeps its
+/// statistics. [`Module::freeze`] and [`Module::unfreeze`] do both for a whole module.
+pub fn freeze_matching<M: Module>(module: M, chosen: impl Fn(&str) -> bool) -> M {
+    let mut layers = Layers {
+        chosen: &chosen,
+        thawed: Vec::new(),
+        all: Vec::new(),
+    };
+    walk::visit(&module.clone().train(), &mut layers);
+    walk::map(module, &mut layers)
+}
+
+struct Layers<'a> {
+    chosen: &'a dyn Fn(&str) -> bool,
+    /// The layers that have trainable weights, and those that will keep some.
+    all: Vec<String>,
+    thawed: Vec<String>,
+}
+
+fn layer_of(name: &str) -> String {
+    name.rsplit_once('.').map_or("", |(layer, _)| layer).into()
+}
+
+impl walk::Visit for Layers<'_> {
+    fn float<const D: usize>(&mut self, name: &str, param: &Param<Tensor<D>>) {
+        if param.is_require_grad() {
+            self.all.push(layer_of(name));
+            if !(self.chosen)(name) {
+                self.thawed.push(layer_of(name));
+            }
+        }
+    }
+}
+
+impl walk::Map for Layers<'_> {
+    fn float<const D: usize>(&mut self, name: &str, param: Param<Tensor<D>>) -> Param<Tensor<D>> {
+        if (self.chosen)(name) {
+            param.set_require_grad(false)
+        } else {
+            param
+        }
+    }
+
+    fn flag(&mut self, name: &str, flag: Param<Flag>) -> Param<Flag> {
+        let layer = layer_of(name);
+        let frozen = match self.all.contains(&layer) {
+            true => !self.thawed.contains(&layer),
+            false => (self.chosen)(name),
+        };
+        if frozen { flag.with_value(false) } else { flag }
+    }
+}

@@ -1,0 +1,5 @@
+//! Tests of optimizers, schedules and state dicts.
+
+mod optim;
+mod replicas;
+mod state;
