@@ -1,0 +1,33 @@
+//! Command lines and YAML configs.
+//!
+//! [`run`] gives a [`Task`](crate::Task) the commands `fit`, `validate` and `test`. A program with
+//! other commands is put together from [`CommandLine`], [`Settings`] and the groups of options.
+
+mod arguments;
+mod command_line;
+mod declaration;
+mod error;
+mod exit;
+mod help;
+mod machine;
+mod options;
+mod output;
+mod program;
+mod resume;
+mod settings;
+pub mod value;
+mod yaml;
+
+pub use command_line::CommandLine;
+pub use error::UsageError;
+pub use exit::{exit_status, main};
+pub use machine::Machine;
+pub use options::{
+    CheckpointOptions, EvaluationOptions, MachineOptions, ProfilerOptions, TrainerOptions,
+};
+pub use output::{note, print, print_result, warn};
+pub use program::{run, run_from};
+pub use settings::Settings;
+
+#[cfg(test)]
+mod tests;

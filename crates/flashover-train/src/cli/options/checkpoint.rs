@@ -1,0 +1,32 @@
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+
+use crate::{Result, Resume};
+
+/// The options that name a run folder and a checkpoint to continue or evaluate.
+#[derive(Args, Clone, Debug)]
+#[command(next_help_heading = "Run folder")]
+pub struct CheckpointOptions {
+    /// The run folder [default: runs/version_N]
+    #[arg(long, value_name = "DIR")]
+    pub(super) out: Option<PathBuf>,
+    /// The checkpoint to go on from; `auto` is the last one in --out, if there is one
+    #[arg(long, visible_alias = "ckpt-path", value_name = "FILE|auto")]
+    resume: Option<PathBuf>,
+}
+
+impl CheckpointOptions {
+    pub(super) fn resume(&self) -> Option<Resume> {
+        (self.resume.clone()).map(|path| match path == Path::new("auto") {
+            true => Resume::Auto,
+            false => Resume::From(path),
+        })
+    }
+
+    /// The file that `--resume` names, if any.
+    pub fn checkpoint(&self) -> Result<Option<PathBuf>> {
+        let resume = self.resume();
+        resume.map_or(Ok(None), |resume| resume.checkpoint(self.out.as_deref()))
+    }
+}

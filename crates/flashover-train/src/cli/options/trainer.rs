@@ -1,0 +1,181 @@
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+use flashover_nn::optim::{Clip, Monitor};
+
+use super::{CheckpointOptions, EvaluationOptions, limit};
+use crate::callbacks::{BestCheckpoint, EarlyStopping, GatherCheckpoints, WeightAveraging};
+use crate::cli::resume::CONFIG_KEY;
+use crate::cli::{Settings, UsageError, value};
+use crate::{Limit, TrainerBuilder};
+
+/// The options of [`Trainer::fit`](crate::Trainer::fit).
+#[derive(Args, Clone, Debug)]
+#[command(next_help_heading = "Loop")]
+pub struct TrainerOptions {
+    /// The length of the run, which schedules span
+    #[arg(
+        long,
+        visible_alias = "max-epochs",
+        value_name = "N",
+        default_value_t = 90
+    )]
+    #[arg(value_parser = value::count)]
+    epochs: usize,
+    /// The epoch to begin with, counted from 0
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    start_epoch: usize,
+    /// Pause once the run has made this many optimizer steps
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(-1..))]
+    max_steps: Option<i64>,
+    /// Pause after this long: 90m, 2h or DD:HH:MM:SS
+    #[arg(long, value_name = "TIME", value_parser = value::duration)]
+    max_time: Option<Duration>,
+    /// Train on this many batches an epoch, or on this fraction if it has a decimal point
+    #[arg(long, value_name = "N", value_parser = limit)]
+    limit_train_batches: Option<Limit>,
+    /// Batches whose gradients make one optimizer step
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value::count)]
+    accumulate_grad_batches: usize,
+    /// Clip gradients to this size; 0 is off
+    #[arg(long, value_name = "NORM", value_parser = value::non_negative)]
+    gradient_clip_val: Option<f64>,
+    /// What --gradient-clip-val bounds
+    #[arg(long, value_name = "KIND", default_value = "norm")]
+    gradient_clip_algorithm: ClipKind,
+    /// Keep a moving average of the weights, and evaluate and export that; 0 is off
+    #[arg(long, value_name = "DECAY", value_parser = value::below_one)]
+    ema: Option<f64>,
+    /// Decides the initial weights, the order of samples and every random choice [default: random]
+    #[arg(long, visible_alias = "seed-everything", value_name = "N")]
+    seed: Option<u64>,
+    /// Validate every N epochs
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value::count)]
+    check_val_every_n_epoch: usize,
+    /// Validate every N optimizer steps
+    #[arg(long, value_name = "N", value_parser = value::count)]
+    val_every_n_steps: Option<usize>,
+    /// Validation batches to try before training starts
+    #[arg(long, value_name = "N", default_value_t = 2)]
+    num_sanity_val_steps: usize,
+    /// The metric behind the best checkpoint, early stopping and the plateau schedule
+    #[arg(long, value_name = "METRIC", default_value = "val_loss")]
+    monitor: String,
+    /// Which way --monitor is better [default: min for a loss or an error, else max]
+    #[arg(long, value_name = "MODE")]
+    monitor_mode: Option<Direction>,
+    /// Stop after N validations without a better --monitor
+    #[arg(long, value_name = "N", value_parser = value::count)]
+    early_stopping: Option<usize>,
+    #[command(flatten)]
+    evaluation: EvaluationOptions,
+    #[command(flatten)]
+    folder: CheckpointOptions,
+    /// Save checkpoints
+    #[arg(long, visible_alias = "save-model", alias = "enable-checkpointing")]
+    #[arg(default_value_t = true, help_heading = "Run folder")]
+    checkpoints: bool,
+    /// Also save the last checkpoint every N steps
+    #[arg(long, value_name = "N", value_parser = value::count, help_heading = "Run folder")]
+    checkpoint_every: Option<usize>,
+    /// Also keep each of the first ten epochs, then every tenth
+    #[arg(long, help_heading = "Run folder")]
+    gather_checkpoints: bool,
+    /// Keep the K best checkpoints
+    #[arg(long, value_name = "K", default_value_t = 1, value_parser = value::count)]
+    #[arg(help_heading = "Run folder")]
+    save_top_k: usize,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum ClipKind {
+    Norm,
+    Value,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Direction {
+    Min,
+    Max,
+}
+
+impl TrainerOptions {
+    /// A trainer with these options. It records `settings` in the run folder and in checkpoints.
+    pub fn trainer(&self, settings: &Settings) -> Result<TrainerBuilder, UsageError> {
+        let (first, epochs) = (self.start_epoch, self.epochs);
+        if first >= epochs {
+            let cause = format!("--start-epoch {first} leaves none of {epochs} epochs to train");
+            return Err(UsageError::new(cause).help("--epochs counts the whole run, from epoch 0"));
+        }
+        let profiler = &self.evaluation.profiler;
+        let trainer = (self.evaluation.without_profiler())
+            .max_epochs(self.epochs)
+            .start_epoch(self.start_epoch)
+            .limit_train_batches(self.limit_train_batches.unwrap_or(Limit::Fraction(1.0)))
+            .accumulate_grad_batches(self.accumulate_grad_batches)
+            .validate_every_n_epochs(self.check_val_every_n_epoch)
+            .sanity_batches(self.num_sanity_val_steps)
+            .checkpoints(self.checkpoints && profiler.steps().is_none())
+            .run_file("config.yaml", settings.run_config())
+            .metadata(CONFIG_KEY, settings.checkpoint_config())
+            .callback(BestCheckpoint::new(self.monitor()).top_k(self.save_top_k));
+
+        // Lightning writes -1 for no limit.
+        let max_steps = self.max_steps.and_then(|steps| u64::try_from(steps).ok());
+        let steps = |count: Option<usize>| count.map(|count| count as u64);
+        let stopping = (self.early_stopping).map(|n| EarlyStopping::new(self.monitor(), n));
+        let average = self.ema.filter(|&decay| decay > 0.0);
+        let gather = self.gather_checkpoints.then(GatherCheckpoints::new);
+        Ok(trainer
+            .given(max_steps, TrainerBuilder::max_steps)
+            .given(profiler.for_fit(), TrainerBuilder::profiler)
+            .given(steps(profiler.steps()), TrainerBuilder::launch_steps)
+            .given(self.max_time, TrainerBuilder::max_time)
+            .given(self.clip(), TrainerBuilder::clip)
+            .given(self.seed, TrainerBuilder::seed)
+            .given(self.folder.out.clone(), TrainerBuilder::out)
+            .given(self.folder.resume(), TrainerBuilder::resume)
+            .given(
+                steps(self.checkpoint_every),
+                TrainerBuilder::checkpoint_every,
+            )
+            .given(
+                steps(self.val_every_n_steps),
+                TrainerBuilder::validate_every_n_steps,
+            )
+            .given(average.map(WeightAveraging::ema), TrainerBuilder::callback)
+            .given(stopping, TrainerBuilder::callback)
+            .given(gather, TrainerBuilder::callback))
+    }
+
+    /// The metric that `--monitor` names, and which way is better.
+    pub fn monitor(&self) -> Monitor {
+        let is_loss = ["loss", "err"].iter().any(|x| self.monitor.contains(x));
+        match (self.monitor_mode, is_loss) {
+            (Some(Direction::Min), _) | (None, true) => Monitor::min(&self.monitor),
+            (Some(Direction::Max), _) | (None, false) => Monitor::max(&self.monitor),
+        }
+    }
+
+    /// Batches in one optimizer step.
+    pub fn accumulation(&self) -> usize {
+        self.accumulate_grad_batches
+    }
+
+    fn clip(&self) -> Option<Clip> {
+        let bound = self.gradient_clip_val.filter(|&bound| bound > 0.0)?;
+        Some(match self.gradient_clip_algorithm {
+            ClipKind::Norm => Clip::Norm(bound),
+            ClipKind::Value => Clip::Value(bound),
+        })
+    }
+}
+
+impl TrainerBuilder {
+    pub(in crate::cli) fn given<T>(self, value: Option<T>, set: fn(Self, T) -> Self) -> Self {
+        match value {
+            Some(value) => set(self, value),
+            None => self,
+        }
+    }
+}

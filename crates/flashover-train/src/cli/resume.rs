@@ -1,0 +1,102 @@
+//! What a run records of its settings, and what a resumed run takes back.
+
+use serde_json::Value;
+
+use super::{Settings, UsageError, warn, yaml};
+use crate::ranks::Ranks;
+use crate::{Checkpoint, Result};
+
+/// The key of the settings in a checkpoint's metadata.
+pub(super) const CONFIG_KEY: &str = "config";
+
+/// They say where one launch runs. Without them, a stored config starts a new run.
+const PLACES: [&str; 6] = [
+    "out",
+    "resume",
+    "dist_backend",
+    "dist_url",
+    "world_size",
+    "rank",
+];
+
+/// Like the places, they may differ between the hosts of one run.
+const OF_A_HOST: [&str; 7] = [
+    "path",
+    "weights",
+    "device",
+    "threads",
+    "workers",
+    "cache",
+    "dist_timeout",
+];
+
+/// They pause one launch; a resumed run that took them back would stop at once.
+const PAUSES: [&str; 2] = ["max_steps", "max_time"];
+
+/// They watch one launch, and not whatever later uses its checkpoints.
+const WATCHERS: [&str; 3] = ["profiler", "trace", "prof"];
+
+/// Short enough to type again, and for every reader of JSON to hold exactly.
+fn draw_seed() -> u64 {
+    rand::random::<u32>().into()
+}
+
+impl Settings {
+    /// Falls back on the settings of the run that saved `checkpoint`.
+    ///
+    /// The seed, the first epoch and the options in `fixed` made that run what it is, so they are
+    /// taken from it even if they were given.
+    pub fn resume_from(
+        &mut self,
+        checkpoint: &Checkpoint,
+        fixed: &[&str],
+    ) -> Result<(), UsageError> {
+        let Some(saved) = checkpoint.metadata(CONFIG_KEY) else {
+            return Ok(());
+        };
+        let given = self.to_json();
+        for &key in ["seed", "start_epoch"].iter().chain(fixed) {
+            if self.is_set(key) && given[key] != saved[key] {
+                let flag = key.replace('_', "-");
+                warn(format!("--{flag} is ignored: a resumed run keeps its own"));
+            }
+            self.set(key, &saved[key])?;
+        }
+        self.fall_back_on(saved)
+    }
+
+    /// Draws a seed unless there is one, so that the run can record it, and seeds the weights that
+    /// this thread initialises from here on.
+    pub fn seed_everything(&mut self) -> Result<(), UsageError> {
+        let seed = match self.values.get("seed").and_then(|values| values.first()) {
+            Some(given) => given.to_string_lossy().parse().map_err(UsageError::new)?,
+            None => draw_seed(),
+        };
+        flashover_nn::random::seed(seed);
+        self.set("seed", &seed.into())
+    }
+
+    /// Refuses settings that differ between `processes`, and gives them one seed if they have none.
+    pub(super) fn agree(&mut self, processes: &Ranks) -> Result<()> {
+        processes.require_same(self.without(&[&PLACES[..], &OF_A_HOST].concat()))?;
+        let seed = processes.follow(draw_seed())?;
+        Ok(self.fall_back_on(&serde_json::json!({ "seed": seed }))?)
+    }
+
+    /// The text of a run folder's `config.yaml`.
+    pub(super) fn run_config(&self) -> String {
+        yaml::write(self.without(&PLACES))
+    }
+
+    pub(super) fn checkpoint_config(&self) -> Value {
+        self.without(&[&PLACES[..], &PAUSES, &WATCHERS].concat())
+    }
+
+    fn without(&self, keys: &[&str]) -> Value {
+        let mut all = self.to_json();
+        if let Some(all) = all.as_object_mut() {
+            all.retain(|key, _| !keys.contains(&key.as_str()));
+        }
+        all
+    }
+}

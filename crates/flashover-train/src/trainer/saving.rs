@@ -1,0 +1,176 @@
+//! Between a live fit and its checkpoints.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::time::Instant;
+use std::{fs, io, mem};
+
+use anyhow::{Context as _, bail};
+use flashover_nn::optim::Average;
+use flashover_nn::state::{self, StateDict};
+
+use super::fit::Fit;
+use crate::checkpoint::Header;
+use crate::error::{require, tell, warn};
+use crate::run_folder::LAST;
+use crate::{Callback, Checkpoint, Result, bad_input};
+
+impl Fit<'_> {
+    /// Writes the checkpoints that callbacks have asked for, and then the last one.
+    ///
+    /// In this order, a run that is killed in between repeats the step and writes them again.
+    pub fn save(&mut self) -> Result<()> {
+        let names = mem::take(&mut self.run.shared.to_save);
+        self.write(names)?;
+        let stale = mem::take(&mut self.run.shared.to_remove);
+        let Some(folder) = self.folder.as_ref().filter(|_| self.settings.checkpoints) else {
+            return Ok(());
+        };
+        for name in stale {
+            let path = folder.checkpoint(&name)?;
+            match fs::remove_file(&path) {
+                Err(cause) if cause.kind() != io::ErrorKind::NotFound => {
+                    warn(format_args!("cannot remove {}: {cause}", path.display()))
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    pub fn save_last(&mut self) -> Result<()> {
+        self.write(Vec::new())
+    }
+
+    fn write(&mut self, mut names: Vec<String>) -> Result<()> {
+        self.read_logs()?;
+        names.extend(self.unsaved.then(|| LAST.into()));
+        if let Some(folder) = self
+            .folder
+            .as_ref()
+            .filter(|_| self.settings.checkpoints && !names.is_empty())
+        {
+            let (started, _span) = (Instant::now(), flashover_profile::span("save checkpoints"));
+            // A failed save is not tried again on the way out.
+            self.sound = false;
+            if let Some(name) = state::first_not_finite(&*self.run.task) {
+                bail!(
+                    "{name} is not finite after step {}\n  help: lower the learning rate or clip the gradients; no checkpoint was replaced",
+                    self.position.step
+                );
+            }
+            self.loggers.each(|logger| logger.flush());
+            let file = self.checkpoint()?.into_file()?;
+            for name in names {
+                file.write(folder.checkpoint(&name)?)?;
+            }
+            self.sound = true;
+            self.run.times.saving += started.elapsed();
+        }
+        (self.unsaved, self.saved_at) = (false, Instant::now());
+        Ok(())
+    }
+
+    fn checkpoint(&self) -> Result<Checkpoint> {
+        let run = &self.run;
+        let mut header = Header::new(
+            run.seed,
+            self.position,
+            run.optimizers.len(),
+            run.shared.tracker.clone(),
+        );
+        let task;
+        (task, header.hyperparameters) = run.task.save_extra()?;
+        header.metadata = self.settings.metadata.clone();
+
+        let mut optimizers = StateDict::default();
+        for (index, optimizer) in run.optimizers.iter().enumerate() {
+            optimizers.nest(&index.to_string(), optimizer.state_dict(&*run.task));
+        }
+        let mut callbacks = StateDict::default();
+        for (callback, key) in run.callbacks.iter().zip(keys(run.callbacks)) {
+            let mut state = StateDict::default();
+            callback.on_save_checkpoint(&mut state)?;
+            callbacks.nest(&key, state);
+        }
+        let averaged = run
+            .shared
+            .average
+            .as_ref()
+            .map(|average| average.state_dict(&*run.task));
+        Ok(Checkpoint {
+            header: Some(header),
+            weights: StateDict::of(&*run.task),
+            averaged: averaged.unwrap_or_default(),
+            optimizers,
+            callbacks,
+            task,
+        })
+    }
+
+    pub fn restore(&mut self, path: &Path) -> Result<()> {
+        let checkpoint = Checkpoint::read(path)?;
+        self.load(checkpoint)
+            .with_context(|| format!("cannot resume from {}", path.display()))?;
+        self.run.shared.resumed = true;
+        self.run.shared.same_folder = self.continues;
+        self.unsaved = !self.run.shared.same_folder;
+        if self.settings.progress && self.run.ranks().rank() == 0 {
+            tell(format_args!(
+                "resuming {} at epoch {}, step {}",
+                path.display(),
+                self.position.epoch,
+                self.position.step
+            ));
+        }
+        Ok(())
+    }
+
+    fn load(&mut self, mut checkpoint: Checkpoint) -> Result<()> {
+        let run = &mut self.run;
+        let header = checkpoint.header.ok_or_else(|| {
+            bad_input("it holds weights alone\n  help: start a new run from them with --weights")
+        })?;
+        let (saved, configured) = (header.optimizers, run.optimizers.len());
+        require!(
+            saved == configured,
+            "it has {saved} optimizers, but the task has {configured}"
+        );
+        checkpoint.weights.load(&mut *run.task)?;
+        run.task.load_extra(&checkpoint.task)?;
+        for (index, optimizer) in run.optimizers.iter_mut().enumerate() {
+            optimizer
+                .load_state_dict(&*run.task, checkpoint.optimizers.unnest(&index.to_string()))?;
+        }
+        let keys = keys(run.callbacks);
+        for (callback, key) in run.callbacks.iter_mut().zip(keys) {
+            let state = checkpoint.callbacks.unnest(&key);
+            if !state.is_empty() {
+                callback.on_load_checkpoint(&state)?;
+            }
+        }
+        if !checkpoint.averaged.is_empty() {
+            run.shared.average = Some(Average::from_state_dict(&*run.task, &checkpoint.averaged)?);
+        }
+        (run.seed, run.shared.tracker, self.position) =
+            (header.seed, header.metrics, header.position);
+        Ok(())
+    }
+}
+
+/// Each callback's name, numbered among those that share it.
+fn keys(callbacks: &[Box<dyn Callback>]) -> Vec<String> {
+    let mut counts = HashMap::new();
+    let key = |name: String| {
+        let count = *counts
+            .entry(name.clone())
+            .and_modify(|count| *count += 1)
+            .or_insert(0);
+        format!("{name}.{count}")
+    };
+    callbacks
+        .iter()
+        .map(|callback| callback.name())
+        .map(key)
+        .collect()
+}
