@@ -1,0 +1,151 @@
+//! What a file of weights says about the model that it belongs to.
+
+use std::collections::BTreeMap;
+
+use flashover_data::{Interpolation, Preprocessing};
+use flashover_models::Architecture;
+use flashover_train::{Result, bad_input};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+/// The key of an export's format in its metadata.
+const VERSION_KEY: &str = "flashover_export";
+const VERSION: &str = "1";
+const MAX_CLASSES: usize = 1_000_000;
+const MAX_SIDE: usize = 8192;
+
+/// Everything but the weights that it takes to use a classifier. Checkpoints and exports carry it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ModelCard {
+    /// A name that [`Architecture::find`] knows.
+    pub architecture: String,
+    /// The number of logits.
+    pub num_classes: usize,
+    /// The names of the first classes; none if they are unknown.
+    pub classes: Vec<String>,
+    /// How an image becomes the model's input.
+    pub preprocessing: InputFormat,
+}
+
+/// How an image becomes a model's input.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct InputFormat {
+    /// The side of the square crop.
+    pub image_size: usize,
+    /// The shorter side before the centre crop.
+    pub resize: usize,
+    /// The filter that resizes.
+    pub interpolation: Interpolation,
+    /// Subtracted from each channel, on a scale of 0 to 1.
+    pub mean: [f32; 3],
+    /// What each channel is then divided by.
+    pub std: [f32; 3],
+}
+
+impl InputFormat {
+    /// The transforms that give this input, up to the normalisation, which the model applies.
+    pub fn transforms(&self) -> Preprocessing {
+        Preprocessing::new(self.image_size, self.resize)
+            .interpolation(self.interpolation)
+            .mean(self.mean)
+    }
+}
+
+impl ModelCard {
+    /// A model with unnamed classes and the architecture's ImageNet preprocessing.
+    pub fn new(architecture: &Architecture, num_classes: usize) -> Self {
+        Self {
+            architecture: architecture.name().into(),
+            num_classes,
+            classes: Vec::new(),
+            preprocessing: InputFormat {
+                image_size: architecture.image_size(),
+                resize: architecture.resize(),
+                interpolation: (architecture.interpolation().parse())
+                    .expect("an architecture names a known filter"),
+                mean: [0.485, 0.456, 0.406],
+                std: [0.229, 0.224, 0.225],
+            },
+        }
+    }
+
+    /// Refuses sizes that no model has, before anything is allocated for them.
+    pub(super) fn check(&self) -> Result<()> {
+        let sizes = [
+            ("number of classes", self.num_classes, MAX_CLASSES),
+            ("image size", self.preprocessing.image_size, MAX_SIDE),
+            ("resize", self.preprocessing.resize, MAX_SIDE),
+        ];
+        for (what, size, most) in sizes {
+            if !(1..=most).contains(&size) {
+                return Err(bad_input(format!(
+                    "a classifier's {what} is from 1 to {most}, not {size}"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// The metadata of an export, whose values must be text.
+    pub(super) fn to_metadata(&self) -> Result<BTreeMap<String, String>> {
+        let entries = [
+            // Hugging Face's loaders refuse a file whose metadata lacks this.
+            ("format", "pt".into()),
+            (VERSION_KEY, VERSION.into()),
+            ("architecture", self.architecture.clone()),
+            ("num_classes", self.num_classes.to_string()),
+            ("classes", serde_json::to_string(&self.classes)?),
+            ("preprocessing", serde_json::to_string(&self.preprocessing)?),
+        ];
+        Ok(entries.map(|(key, text)| (key.into(), text)).into())
+    }
+
+    /// `None` for the metadata of another tool's file.
+    pub(super) fn from_metadata(metadata: &BTreeMap<String, String>) -> Result<Option<Self>> {
+        match metadata.get(VERSION_KEY).map(String::as_str) {
+            None => Ok(None),
+            Some(VERSION) => Ok(Some(Self {
+                architecture: metadata.get("architecture").cloned().unwrap_or_default(),
+                num_classes: field(metadata, "num_classes")?,
+                classes: field(metadata, "classes")?,
+                preprocessing: field(metadata, "preprocessing")?,
+            })),
+            Some(other) => Err(bad_input(format!(
+                "it is an export of format {other}, and this version reads format {VERSION}"
+            ))),
+        }
+    }
+}
+
+fn field<T: DeserializeOwned>(metadata: &BTreeMap<String, String>, key: &str) -> Result<T> {
+    serde_json::from_str(metadata.get(key).map_or("", String::as_str))
+        .map_err(|error| bad_input(format!("its metadata \"{key}\" is damaged: {error}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn first_format() -> BTreeMap<String, String> {
+        serde_json::from_str(include_str!("../../tests/formats/export-metadata-1.json")).unwrap()
+    }
+
+    #[test]
+    fn the_first_export_format_is_read_and_written() {
+        let card = ModelCard::from_metadata(&first_format()).unwrap().unwrap();
+        let mut expected = ModelCard::new(&Architecture::find("resnet18").unwrap(), 2);
+        expected.classes = vec!["cat".into(), "dog, \"big\"".into()];
+        assert_eq!(card, expected);
+        assert_eq!(card.to_metadata().unwrap(), first_format());
+    }
+
+    #[test]
+    fn a_later_export_format_is_refused() {
+        let mut metadata = first_format();
+        metadata.insert(VERSION_KEY.into(), "2".into());
+        let error = ModelCard::from_metadata(&metadata).unwrap_err();
+        assert!(error.to_string().contains("format 2"), "{error}");
+    }
+}

@@ -1,0 +1,235 @@
+//! Image classification as a [`Task`].
+
+mod accuracy;
+mod card;
+mod module;
+mod names;
+mod predict;
+mod pretrained;
+mod weights;
+
+use std::sync::Arc;
+
+use burn::prelude::*;
+use flashover_data::PixelBatch;
+use flashover_models::{Architecture, Model};
+use flashover_nn::device::is_gpu;
+use flashover_nn::ops::{UploadedImages, cross_entropy, normalize_images, soft_cross_entropy};
+use flashover_nn::optim::{Optimizers, Sgd};
+use flashover_train::{FromHyperparameters, Output, Result, Scalar, Step, Task, bad_input};
+
+pub use card::{InputFormat, ModelCard};
+pub use predict::{Classifier, Guess, Prediction};
+pub use pretrained::Pretrained;
+pub use weights::Weights;
+
+/// The name of what [`Task::upload`] leaves for a step.
+const IMAGES: &str = "images";
+
+/// A model that learns from [`PixelBatch`]es by cross-entropy.
+///
+/// It logs `train_loss`, `train_top1` and `train_top5`, and the same for `val` and `test`.
+/// `train_loss` includes the share of any auxiliary heads. Accuracies are percentages.
+/// Its parameters have torchvision's names.
+#[derive(Clone)]
+pub struct ImageClassifier {
+    model: Model,
+    setup: Setup,
+}
+
+/// All of a classifier that is not a tensor.
+#[derive(Clone)]
+struct Setup {
+    card: Arc<ModelCard>,
+    heads: &'static [&'static str],
+    optimizers: Arc<dyn Fn() -> Optimizers + Send + Sync>,
+    label_smoothing: f32,
+    automatic_optimization: bool,
+}
+
+impl ImageClassifier {
+    /// A freshly initialised model, to be trained by SGD at a rate of 0.1 with momentum 0.9.
+    pub fn new(card: ModelCard, device: &Device) -> Result<Self> {
+        let architecture = Architecture::find(&card.architecture).map_err(bad_input)?;
+        card.check()?;
+        let size = card.preprocessing.image_size;
+        let architecture = architecture.with_image_size(size).map_err(bad_input)?;
+        Ok(Self {
+            model: architecture.build(card.num_classes, device),
+            setup: Setup {
+                card: Arc::new(card),
+                heads: architecture.heads(),
+                optimizers: Arc::new(|| Sgd::new(0.1).momentum(0.9).into()),
+                label_smoothing: 0.0,
+                automatic_optimization: true,
+            },
+        })
+    }
+
+    /// Sets what makes the optimizers and their schedules.
+    #[must_use]
+    pub fn optimizers(mut self, make: impl Fn() -> Optimizers + Send + Sync + 'static) -> Self {
+        self.setup.optimizers = Arc::new(make);
+        self
+    }
+
+    /// Spreads this share of each training target evenly over the classes.
+    #[must_use]
+    pub fn label_smoothing(mut self, share: f32) -> Self {
+        self.setup.label_smoothing = share;
+        self
+    }
+
+    /// Turns dropout and stochastic depth off, in training too.
+    #[must_use]
+    pub fn without_dropout(mut self) -> Self {
+        self.model = self.model.without_dropout();
+        self
+    }
+
+    /// Whether to step the optimizer from [`Task::manual_step`], which gives the same weights.
+    #[must_use]
+    pub fn manual_optimization(mut self, manual: bool) -> Self {
+        self.setup.automatic_optimization = !manual;
+        self
+    }
+
+    /// The architecture, classes and preprocessing.
+    pub fn card(&self) -> &ModelCard {
+        &self.setup.card
+    }
+
+    /// The paths of the layers that give logits: the head, and then any auxiliary ones.
+    pub fn heads(&self) -> &'static [&'static str] {
+        self.setup.heads
+    }
+
+    /// Normalises the images on `device` and returns their logits, `[images, classes]`.
+    ///
+    /// # Panics
+    /// If the architecture cannot take images of this size.
+    pub fn logits(&self, batch: &PixelBatch, device: &Device) -> Tensor<2> {
+        (self.model).forward(self.images(batch, device, &Output::default()))
+    }
+
+    fn images(&self, batch: &PixelBatch, device: &Device, uploaded: &Output) -> Tensor<4> {
+        let InputFormat { mean, std, .. } = self.card().preprocessing;
+        match uploaded.find::<UploadedImages>(IMAGES) {
+            Some(images) => images.normalize(mean, std),
+            None => normalize_images(batch.pixels(), batch.shape(), mean, std, device),
+        }
+    }
+
+    fn step_logits(&self, batch: &PixelBatch, step: &Step) -> Tensor<2> {
+        (self.model).forward(self.images(batch, step.device(), step.uploaded()))
+    }
+
+    /// The cross-entropy. It refuses a label that has no logit, so call it before anything else.
+    fn loss(&self, batch: &PixelBatch, logits: Tensor<2>, smoothing: f32) -> Result<Tensor<1>> {
+        let classes = self.card().num_classes;
+        if let Some(label) = batch.labels().iter().find(|&&label| label >= classes) {
+            return Err(bad_input(format!(
+                "an image has the label {label}, but the model has {classes} classes"
+            )));
+        }
+        let device = &logits.device();
+        Ok(if batch.is_mixed() || smoothing > 0.0 {
+            let targets = TensorData::new(batch.targets(classes, smoothing), logits.dims());
+            soft_cross_entropy(logits, Tensor::from_data(targets, device))
+        } else {
+            cross_entropy(logits, labels(batch, device))
+        })
+    }
+
+    /// Logs the loss, top-1 and top-5 under `names`, and returns the logits.
+    fn evaluate(&self, batch: &PixelBatch, step: &mut Step, names: [&str; 3]) -> Result<Tensor<2>> {
+        let logits = self.step_logits(batch, step);
+        let loss = self.loss(batch, logits.clone(), 0.0)?;
+        let [top1, top5] = accuracies(batch, &logits);
+        step.log(names[0], &loss).progress_bar(true);
+        step.log(names[1], top1).progress_bar(true);
+        step.log(names[2], top5).progress_bar(true);
+        Ok(logits)
+    }
+}
+
+fn labels(batch: &PixelBatch, device: &Device) -> Tensor<1, Int> {
+    let labels: Vec<i64> = batch.labels().iter().map(|&label| label as i64).collect();
+    Tensor::from_data(&labels[..], device)
+}
+
+/// The percentages of top-1 and top-5, which stay on the device.
+fn accuracies(batch: &PixelBatch, logits: &Tensor<2>) -> [Scalar; 2] {
+    accuracy::top_k(logits.clone(), labels(batch, &logits.device()), [1, 5])
+}
+
+impl Task for ImageClassifier {
+    type Batch = PixelBatch;
+
+    fn training_step(&self, batch: &PixelBatch, step: &mut Step) -> Result<Tensor<1>> {
+        let smoothing = self.setup.label_smoothing;
+        let logits =
+            self.model
+                .forward_with_auxiliary(self.images(batch, step.device(), step.uploaded()));
+        let mut loss = self.loss(batch, logits.main.clone(), smoothing)?;
+        let [top1, top5] = accuracies(batch, &logits.main);
+        for (logits, weight) in logits.auxiliary {
+            loss = loss + self.loss(batch, logits, smoothing)? * weight;
+        }
+        (step.log("train_loss", &loss).on_epoch(true)).progress_bar(true);
+        (step.log("train_top1", top1).on_epoch(true)).progress_bar(true);
+        (step.log("train_top5", top5).on_epoch(true)).progress_bar(true);
+        Ok(loss)
+    }
+
+    /// Outputs the batch's `indices`, a `Vec<usize>`, and `guesses`, a `Tensor<2>` with a row for
+    /// each image: the likeliest class, its log-probability, and that of the image's label.
+    fn validation_step(&self, batch: &PixelBatch, step: &mut Step) -> Result<()> {
+        let logits = self.evaluate(batch, step, ["val_loss", "val_top1", "val_top5"])?;
+        let guesses = accuracy::guesses(logits, labels(batch, step.device()));
+        step.output("indices", batch.indices().to_vec());
+        step.output("guesses", guesses);
+        Ok(())
+    }
+
+    fn test_step(&self, batch: &PixelBatch, step: &mut Step) -> Result<()> {
+        self.evaluate(batch, step, ["test_loss", "test_top1", "test_top5"])?;
+        Ok(())
+    }
+
+    /// Outputs `logits`, a `Tensor<2>`.
+    fn predict_step(&self, batch: &PixelBatch, step: &mut Step) -> Result<()> {
+        let logits = self.step_logits(batch, step);
+        step.output("logits", logits);
+        Ok(())
+    }
+
+    fn upload(batch: &PixelBatch, device: &Device) -> Output {
+        let mut uploaded = Output::default();
+        if is_gpu(device) {
+            let images = UploadedImages::new(batch.pixels(), batch.shape(), device);
+            uploaded.insert(IMAGES, images);
+        }
+        uploaded
+    }
+
+    fn configure_optimizers(&self) -> Optimizers {
+        (self.setup.optimizers)()
+    }
+
+    fn automatic_optimization(&self) -> bool {
+        self.setup.automatic_optimization
+    }
+
+    fn hyperparameters(&self) -> Result<Option<serde_json::Value>> {
+        Ok(Some(serde_json::to_value(self.card())?))
+    }
+}
+
+impl FromHyperparameters for ImageClassifier {
+    type Hyperparameters = ModelCard;
+
+    fn from_hyperparameters(card: ModelCard, device: &Device) -> Result<Self> {
+        Self::new(card, device)
+    }
+}

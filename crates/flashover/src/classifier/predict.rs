@@ -1,0 +1,151 @@
+//! Classifying images with finished weights.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use burn::prelude::*;
+use flashover_data::rand::SeedableRng;
+use flashover_data::{Image, PixelBatch, SampleRng};
+use flashover_models::Architecture;
+use flashover_train::{Result, bad_input};
+use serde::Serialize;
+
+use super::{ImageClassifier, ModelCard, Pretrained, Weights};
+
+/// A trained model together with its preprocessing and class names.
+///
+/// ```no_run
+/// use flashover::classifier::Classifier;
+///
+/// let prediction = Classifier::load("runs/version_0")?.predict("tulip.jpg")?;
+/// for guess in prediction.top(3) {
+///     println!("{}: {:.2}", guess.class, guess.probability);
+/// }
+/// # Ok::<(), flashover::train::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Classifier {
+    model: ImageClassifier,
+    device: Device,
+}
+
+/// What a [`Classifier`] makes of one image.
+#[derive(Clone, Debug)]
+pub struct Prediction {
+    card: Arc<ModelCard>,
+    logits: Vec<f32>,
+}
+
+/// One class of a [`Prediction`].
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Guess {
+    /// Its place among the logits.
+    pub index: usize,
+    /// Its name, or its index as text if it has none.
+    pub class: String,
+    /// The softmax of its logit.
+    pub probability: f32,
+}
+
+impl Classifier {
+    /// Reads a checkpoint, a run folder or an export, to predict on the CPU.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        Self::of(Weights::read(path)?)
+    }
+
+    /// Fetches the ImageNet weights that [`Pretrained::find`] finds, to predict on the CPU.
+    pub fn pretrained(name: &str) -> Result<Self> {
+        Self::of(Pretrained::find(name)?.fetch()?)
+    }
+
+    fn of(weights: Weights) -> Result<Self> {
+        let Some(mut card) = weights.card().cloned() else {
+            return Err(bad_input(format!(
+                "{} does not name its architecture\n  help: `flashover export --arch NAME` writes a copy that does",
+                weights.path().display()
+            )));
+        };
+        let architecture = Architecture::find(&card.architecture).map_err(bad_input)?;
+        card.num_classes = weights.num_classes(&architecture)?;
+        let device = Device::flex();
+        let model = weights.load_into(ImageClassifier::new(card, &device)?)?;
+        Ok(Self::new(&model, &device))
+    }
+
+    /// Predicts with a copy of `model`, whose weights are on `device`, in evaluation mode.
+    pub fn new(model: &ImageClassifier, device: &Device) -> Self {
+        Self {
+            model: model.valid(),
+            device: device.clone().without_autodiff(),
+        }
+    }
+
+    /// The architecture, classes and preprocessing.
+    pub fn card(&self) -> &ModelCard {
+        self.model.card()
+    }
+
+    /// Classifies an image file.
+    pub fn predict(&self, image: impl AsRef<Path>) -> Result<Prediction> {
+        self.predict_image(Image::open(image)?)
+    }
+
+    /// Classifies pixels of any size.
+    pub fn predict_image(&self, image: Image) -> Result<Prediction> {
+        let transform = self.card().preprocessing.transforms().evaluation();
+        let crop = transform.apply(image, &mut SampleRng::seed_from_u64(0))?;
+        let shape = [1, crop.height(), crop.width(), 3];
+        let batch = PixelBatch::new(crop.pixels().into(), shape, vec![0])?;
+        Ok(self.predict_batch(&batch)?.remove(0))
+    }
+
+    /// Classifies images that are resized and cropped already, as the [`card`](Self::card) says.
+    /// Their labels play no part.
+    pub fn predict_batch(&self, batch: &PixelBatch) -> Result<Vec<Prediction>> {
+        if batch.is_empty() {
+            return Ok(Vec::new());
+        }
+        let ([_, height, width, _], side) = (batch.shape(), self.card().preprocessing.image_size);
+        if [width, height] != [side, side] {
+            return Err(bad_input(format!(
+                "the images are {width}×{height}, but the model takes {side}×{side}\n  help: `predict_image` resizes and crops"
+            )));
+        }
+        let logits = self.model.logits(batch, &self.device).into_data();
+        let logits: Vec<f32> = logits.iter().collect();
+        let prediction = |logits: &[f32]| Prediction {
+            card: self.model.setup.card.clone(),
+            logits: logits.into(),
+        };
+        let rows = logits.chunks_exact(self.card().num_classes);
+        Ok(rows.map(prediction).collect())
+    }
+}
+
+impl Prediction {
+    /// The model's output, one value for each class.
+    pub fn logits(&self) -> &[f32] {
+        &self.logits
+    }
+
+    /// The likeliest class.
+    pub fn best(&self) -> Guess {
+        self.top(1).remove(0)
+    }
+
+    /// The `k` likeliest classes, or all if there are fewer. Of equals, the first comes first.
+    pub fn top(&self, k: usize) -> Vec<Guess> {
+        let largest = self.logits.iter().copied().fold(f32::MIN, f32::max);
+        let weight = |logit: &f32| (f64::from(*logit) - f64::from(largest)).exp();
+        let total: f64 = self.logits.iter().map(weight).sum();
+        let mut order: Vec<_> = self.logits.iter().enumerate().collect();
+        order.sort_by(|a, b| b.1.total_cmp(a.1));
+        let guess = |(index, logit): (usize, &f32)| Guess {
+            index,
+            class: (self.card.classes.get(index).cloned()).unwrap_or_else(|| index.to_string()),
+            probability: (weight(logit) / total) as f32,
+        };
+        order.into_iter().take(k).map(guess).collect()
+    }
+}

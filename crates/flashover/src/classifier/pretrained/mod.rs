@@ -1,0 +1,163 @@
+//! Published ImageNet weights.
+
+mod imagenet;
+
+use std::fmt;
+use std::sync::LazyLock;
+
+use flashover_data::{Interpolation, download};
+use flashover_models::Architecture;
+use flashover_train::{Result, bad_input};
+
+use super::{InputFormat, ModelCard, Weights};
+
+static CATALOG: LazyLock<Vec<Pretrained>> = LazyLock::new(|| {
+    let lines = include_str!("catalog.txt").lines();
+    let parse = |line| Pretrained::parse(line).expect("the catalog is well formed");
+    lines.map(parse).collect()
+});
+
+/// One published file of ImageNet weights. It displays as `architecture.tag`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Pretrained {
+    architecture: &'static str,
+    tag: &'static str,
+    source: Source,
+    input: InputFormat,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Source {
+    Timm,
+    Torchvision { file: &'static str },
+}
+
+impl Pretrained {
+    /// The default weights of an architecture, as in `resnet50`, or those with one of timm's or
+    /// torchvision's tags, as in `resnet50.a1_in1k` and `resnet50.IMAGENET1K_V2`.
+    pub fn find(name: &str) -> Result<Self> {
+        let (architecture, tag) = name.split_once('.').unzip();
+        let architecture = Architecture::find(architecture.unwrap_or(name)).map_err(bad_input)?;
+        let is_meant = |known: &Self| tag.is_none_or(|tag| tag.eq_ignore_ascii_case(known.tag));
+        Self::of(&architecture).find(is_meant).ok_or_else(|| {
+            let tags: Vec<_> = Self::of(&architecture).map(|known| known.tag).collect();
+            let help = match tags.is_empty() {
+                true => format!("{} has no published weights", architecture.name()),
+                false => format!("choose the tag from {}", tags.join(", ")),
+            };
+            bad_input(format!(
+                "there are no pretrained weights for {name}\n  help: {help}"
+            ))
+        })
+    }
+
+    /// All that fit `architecture`, the default first.
+    pub fn of(architecture: &Architecture) -> impl Iterator<Item = Self> + use<> {
+        let name = architecture.name();
+        let all = CATALOG.iter().copied();
+        all.filter(move |known| known.architecture == name)
+    }
+
+    /// What follows the dot in their name.
+    pub fn tag(&self) -> &'static str {
+        self.tag
+    }
+
+    /// Their architecture and preprocessing, and ImageNet's class names.
+    pub fn card(&self) -> ModelCard {
+        ModelCard {
+            architecture: self.architecture.into(),
+            num_classes: imagenet::COUNT,
+            classes: imagenet::names(),
+            preprocessing: self.input,
+        }
+    }
+
+    /// Reads them from the cache, after a [`download`] if they are not there yet.
+    pub fn fetch(&self) -> Result<Weights> {
+        let path = match self.source {
+            Source::Timm => download::from_hugging_face(&format!("timm/{self}"))?,
+            Source::Torchvision { file } => download::from_torchvision(file)?,
+        };
+        match Weights::read(&path) {
+            Ok(weights) => Ok(weights.with_card(self.card())),
+            Err(error) => Err(bad_input(format!(
+                "{error:#}\n  help: remove that file to download it again"
+            ))),
+        }
+    }
+
+    fn parse(line: &'static str) -> Option<Self> {
+        let fields: Vec<_> = line.split(' ').collect();
+        let [architecture, tag, file, size, resize, filter, range] = fields[..] else {
+            return None;
+        };
+        let (mean, std) = match range {
+            "imagenet" => ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]),
+            "half" => ([0.5; 3], [0.5; 3]),
+            _ => return None,
+        };
+        Some(Self {
+            architecture,
+            tag,
+            source: match file {
+                "timm" => Source::Timm,
+                file => Source::Torchvision { file },
+            },
+            input: InputFormat {
+                image_size: size.parse().ok()?,
+                resize: resize.parse().ok()?,
+                interpolation: filter.parse::<Interpolation>().ok()?,
+                mean,
+                std,
+            },
+        })
+    }
+}
+
+impl fmt::Display for Pretrained {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.architecture, self.tag)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_architecture_of_torchvision_has_weights() {
+        for architecture in Architecture::all() {
+            let name = architecture.name();
+            assert_eq!(Pretrained::find(name).is_ok(), name != "smallnet", "{name}");
+        }
+    }
+
+    #[test]
+    fn a_tag_picks_weights_together_with_their_preprocessing() {
+        for (name, full, resize, filter) in [
+            ("resnet50", "resnet50.a1_in1k", 235, "bicubic"),
+            (
+                "ResNet50.IMAGENET1K_V2",
+                "resnet50.imagenet1k_v2",
+                232,
+                "bilinear",
+            ),
+            ("resnet34", "resnet34.imagenet1k_v1", 256, "bilinear"),
+        ] {
+            let found = Pretrained::find(name).unwrap();
+            assert_eq!(found.to_string(), full);
+            assert_eq!(found.input.resize, resize);
+            assert_eq!(found.input.interpolation.to_string(), filter);
+        }
+    }
+
+    #[test]
+    fn weights_that_torchvision_renormalises_in_the_model_take_inputs_from_minus_one_to_one() {
+        for name in ["googlenet", "inception_v3"] {
+            let found = CATALOG.iter().find(|known| known.architecture == name);
+            let InputFormat { mean, std, .. } = found.unwrap().input;
+            assert_eq!((mean, std), ([0.5; 3], [0.5; 3]));
+        }
+    }
+}

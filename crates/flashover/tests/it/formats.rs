@@ -1,0 +1,84 @@
+//! A whole run folder of format version 1, which every later release must go on with.
+//!
+//! It was paused after 5 of its 9 steps. Its convolutions are frozen at the repeating values of
+//! `golden/zip.pth`, which keeps the archive small. It draws nothing at random, since another
+//! release may draw other values.
+
+use flate2::read::GzDecoder;
+
+use crate::support::Sandbox;
+
+/// The rates of all steps, and the last validation's loss, as the first release had them.
+const RATES: [f64; 9] = [
+    0.0025, 0.005, 0.0075, 0.01, 0.00933, 0.0075, 0.005, 0.0025, 0.00067,
+];
+const FINAL_LOSS: f64 = 2.47876;
+
+fn unpacked() -> Sandbox {
+    let sandbox = Sandbox::new();
+    let archive = GzDecoder::new(&include_bytes!("../formats/run-1.tar.gz")[..]);
+    tar::Archive::new(archive).unpack(sandbox.path("")).unwrap();
+    sandbox
+}
+
+#[track_caller]
+fn assert_close(found: &[f64], expected: &[f64]) {
+    let is_close = |(a, b): (&f64, &f64)| (a - b).abs() <= 1e-3 * b;
+    assert!(
+        found.len() == expected.len() && found.iter().zip(expected).all(is_close),
+        "{found:?} is not {expected:?}"
+    );
+}
+
+#[test]
+fn its_best_checkpoint_and_its_export_evaluate_as_they_did() {
+    let sandbox = unpacked();
+    let rows = sandbox.metrics("run");
+    let logged = rows.iter().find_map(|row| row.get("val_loss")).unwrap();
+    for weights in ["run", "export.safetensors"] {
+        let line = format!("validate --weights {weights} -b 8 --limit-val-batches 2");
+        assert_close(&[sandbox.json(&line)["loss"].as_f64().unwrap()], &[*logged]);
+    }
+}
+
+#[test]
+fn it_resumes_to_the_same_end() {
+    let sandbox = unpacked();
+    let rows = sandbox.metrics("run");
+    let result = sandbox.json("fit --resume auto --out run");
+    assert_close(
+        &[result["metrics"]["val_loss"].as_f64().unwrap()],
+        &[FINAL_LOSS],
+    );
+    assert_close(&sandbox.each_step("run", "lr"), &RATES);
+    assert!(sandbox.metrics("run").starts_with(&rows));
+}
+
+#[test]
+fn its_config_repeats_it() {
+    let sandbox = unpacked();
+    // The config names its first weights by an absolute path.
+    let line = "fit --config run/config.yaml --weights start.safetensors --max-steps null";
+    let result = sandbox.json(&format!("{line} --out again"));
+    assert_close(
+        &[result["metrics"]["val_loss"].as_f64().unwrap()],
+        &[FINAL_LOSS],
+    );
+    assert_close(&sandbox.each_step("again", "lr"), &RATES);
+}
+
+#[test]
+fn it_gives_a_report_with_every_section() {
+    let sandbox = unpacked();
+    assert_eq!(sandbox.ok("report run").stderr, "");
+    let page = sandbox.read("run/report.html");
+    for part in [
+        "All settings",
+        "<svg",
+        "class=\"matrix",
+        "class=\"verdict",
+        "Ankle boot",
+    ] {
+        assert!(page.contains(part), "{part}");
+    }
+}
