@@ -1,0 +1,27 @@
+"""A member of each family, with a small image size that still reaches all of its code."""
+
+MEMBERS = {
+    "alexnet": 99,
+    "convnext_tiny": 67,
+    "densenet121": 67,
+    "efficientnet_b0": 67,
+    "efficientnet_v2_s": 67,
+    "googlenet": 67,
+    "inception_v3": 299,
+    "maxvit_t": 224,
+    "mnasnet0_5": 67,
+    "mobilenet_v2": 67,
+    "mobilenet_v3_small": 67,
+    "regnet_x_400mf": 67,
+    "regnet_y_400mf": 67,
+    "resnet18": 67,
+    "resnext50_32x4d": 67,
+    "shufflenet_v2_x1_0": 67,
+    "smallnet": 35,
+    "squeezenet1_1": 67,
+    "swin_t": 76,
+    "swin_v2_t": 76,
+    "vgg11_bn": 67,
+    "vit_b_32": 64,
+    "wide_resnet50_2": 67,
+}
