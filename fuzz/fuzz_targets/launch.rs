@@ -1,0 +1,58 @@
+//! What a rank reads on joining a job: a URL, a node list, and the rendezvous's messages.
+#![no_main]
+#![allow(dead_code)]
+
+use std::io::Write;
+use std::net::{TcpListener, TcpStream};
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use flashover_dist::{Error, Result, Url};
+use variables::Variables;
+
+// These parsers are private to their crate.
+#[path = "../../crates/flashover-dist/src/gloo/card.rs"]
+mod card;
+#[path = "../../crates/flashover-dist/src/gather.rs"]
+mod gather;
+#[path = "../../crates/flashover-dist/src/launch/slurm.rs"]
+mod slurm;
+#[path = "../../crates/flashover-dist/src/launch/variables.rs"]
+mod variables;
+#[path = "../../crates/flashover-dist/src/gloo/meeting/wire.rs"]
+mod wire;
+
+/// The messages in `bytes`, as they come from this process's own socket on loopback.
+fn messages(bytes: &[u8]) -> Vec<Vec<u8>> {
+    static LISTENER: LazyLock<TcpListener> =
+        LazyLock::new(|| TcpListener::bind("127.0.0.1:0").unwrap());
+    let mut sender = TcpStream::connect(LISTENER.local_addr().unwrap()).unwrap();
+    sender.write_all(bytes).unwrap();
+    drop(sender);
+    let mut wire = wire::Wire::new(LISTENER.accept().unwrap().0, Duration::from_secs(1)).unwrap();
+    std::iter::from_fn(|| wire.poll(usize::MAX).ok())
+        .flatten()
+        .collect()
+}
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    if input.starts_with(b"FLO") {
+        let cards = messages(input)
+            .into_iter()
+            .filter_map(|it| gather::unpack(&it));
+        for card in cards.flatten() {
+            if let Ok(card) = serde_json::from_slice::<card::Card>(&card) {
+                card.address(1);
+            }
+        }
+    }
+    let text = String::from_utf8_lossy(input).replace('\0', "");
+    if let Ok(url) = text.parse::<Url>() {
+        assert_eq!(url.to_string().parse::<Url>().unwrap(), url);
+    }
+    // SAFETY: no other thread reads the environment.
+    unsafe { std::env::set_var("SLURM_STEP_NODELIST", text) };
+    if let Ok(Some(host)) = slurm::first_host(&Variables::of_process()) {
+        assert!(!host.is_empty() && !host.contains(['[', ']', ',']));
+    }
+});

@@ -1,0 +1,16 @@
+//! The files of a run folder, parted by zero bytes. Whatever they hold, there is a page.
+#![no_main]
+
+#[path = "../../crates/flashover/src/bin/flashover/report/mod.rs"]
+#[allow(unused)]
+mod report;
+
+const FILES: [&str; 4] = ["metrics.csv", "config.yaml", "mistakes.json", "timing.json"];
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let folder = flashover_fuzz::scratch();
+    for (name, content) in FILES.into_iter().zip(input.split(|&byte| byte == 0)) {
+        std::fs::write(folder.join(name), content).unwrap();
+    }
+    report::write(&[folder.into()], &folder.join(report::PAGE)).unwrap();
+});
