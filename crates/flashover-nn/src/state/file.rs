@@ -118,8 +118,13 @@ impl StateDict {
             infos.push((name.to_string(), info));
         }
         let text = (!self.metadata.is_empty()).then(|| self.metadata.clone().into_iter().collect());
-        let mut header =
-            serde_json::to_vec(&Metadata::new(text, infos).map_err(io::Error::other)?)?;
+        let header = Metadata::new(text, infos).map_err(io::Error::other)?;
+        let mut header = serde_json::to_value(header)?;
+        // The library keeps these in a hash map, so equal state dicts would give unequal files.
+        if let Some(text) = header.get_mut("__metadata__") {
+            text.sort_all_objects();
+        }
+        let mut header = serde_json::to_vec(&header)?;
         header.resize(header.len().next_multiple_of(8), b' ');
         file.write_all(&(header.len() as u64).to_le_bytes())?;
         file.write_all(&header)?;

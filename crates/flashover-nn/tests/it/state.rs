@@ -117,6 +117,20 @@ fn a_file_restores_parameters_buffers_and_metadata() {
 }
 
 #[test]
+fn equal_state_dicts_give_equal_files() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut dict = StateDict::of(&Net::new(5));
+    dict.metadata_mut()
+        .extend((0..20).map(|key| (key.to_string(), "text".into())));
+    let [first, second] = ["first", "second"].map(|name| {
+        let path = folder.path().join(name);
+        dict.write(&path).unwrap();
+        fs::read(path).unwrap()
+    });
+    assert!(first == second);
+}
+
+#[test]
 fn half_precision_weights_load_as_f32() {
     let mut dict = StateDict::default();
     dict.insert(

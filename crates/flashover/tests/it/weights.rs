@@ -56,6 +56,16 @@ fn an_export_holds_the_model_alone_and_describes_it() {
 }
 
 #[test]
+fn equal_runs_export_the_same_bytes() {
+    let export = || {
+        let (sandbox, _) = trained("");
+        sandbox.ok("export run -o model.safetensors");
+        std::fs::read(sandbox.path("model.safetensors")).unwrap()
+    };
+    assert!(export() == export());
+}
+
+#[test]
 fn an_export_never_replaces_its_source_or_a_checkpoint_or_passes_for_a_pickle() {
     let (sandbox, _) = trained("");
     let last = "run/checkpoints/last.safetensors";
