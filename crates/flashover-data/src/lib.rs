@@ -48,6 +48,7 @@ pub mod transform;
 
 pub use check::{Problem, ProblemKind, Report, check};
 pub use dataset::Dataset;
+pub use decode::{Decoding, ValueRange};
 pub use error::{BoxError, Error, Result};
 pub use host::share_host;
 pub use images::{Cache, ImageLoaderBuilder, Images, OnBadImage, PixelBatch, available_memory};

@@ -4,6 +4,7 @@ mod format;
 mod jpeg;
 mod orientation;
 mod palette;
+mod rules;
 
 use std::borrow::Cow;
 use std::cell::Cell;
@@ -18,6 +19,7 @@ use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, Li
 use crate::lazy::{MAX_PIXELS, Source, size_at};
 use crate::{Error, Image, Rect, Result};
 pub(crate) use format::Format;
+pub use rules::{Decoding, ValueRange};
 
 /// Room for the largest image, uncompressed, with four 16-bit channels.
 const MAX_BYTES: u64 = 8 * MAX_PIXELS as u64;

@@ -6,6 +6,7 @@ mod cache;
 mod loose;
 mod memory;
 mod mix;
+mod range;
 mod reader;
 mod store;
 

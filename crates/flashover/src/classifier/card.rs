@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use flashover_data::{Interpolation, Preprocessing};
 use flashover_models::Architecture;
-use flashover_train::{Result, bad_input};
+use flashover_train::{Checkpoint, Result, bad_input};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -69,6 +69,11 @@ impl ModelCard {
                 std: [0.229, 0.224, 0.225],
             },
         }
+    }
+
+    /// The card in a checkpoint of an [`ImageClassifier`](super::ImageClassifier).
+    pub fn of(checkpoint: &Checkpoint) -> Option<Self> {
+        serde_json::from_value(checkpoint.hyperparameters()?.clone()).ok()
     }
 
     /// Refuses sizes that no model has, before anything is allocated for them.

@@ -127,13 +127,6 @@ impl Weights {
     }
 }
 
-impl ModelCard {
-    /// The card in a checkpoint of an [`ImageClassifier`].
-    pub fn of(checkpoint: &Checkpoint) -> Option<Self> {
-        serde_json::from_value(checkpoint.hyperparameters()?.clone()).ok()
-    }
-}
-
 impl ImageClassifier {
     /// Writes a `.safetensors` state dict that torchvision loads with `strict=True`. Its metadata
     /// holds the [`ModelCard`].
