@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::Path;
 
 use crate::decode::with_file;
-use crate::{Error, LazyImage, Result};
+use crate::{Decoding, Error, LazyImage, Result};
 
 /// An RGB image with at least one pixel: three bytes a pixel, row after row.
 #[derive(Clone, PartialEq, Eq)]
@@ -61,9 +61,14 @@ impl Image {
         })
     }
 
-    /// Decodes an image file, upright and in RGB.
+    /// Decodes an image file, upright and in RGB, by the default [`Decoding`].
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        with_file(path.as_ref(), false, |file| LazyImage(file).decode())
+        Self::open_with(path, Decoding::default())
+    }
+
+    /// Decodes an image file to RGB, by the rules of `decoding`.
+    pub fn open_with(path: impl AsRef<Path>, decoding: Decoding) -> Result<Self> {
+        with_file(path.as_ref(), decoding, |file| LazyImage(file).decode())
     }
 
     /// The number of columns.

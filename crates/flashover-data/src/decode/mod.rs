@@ -55,11 +55,11 @@ pub(crate) fn with_bytes<T>(path: &Path, use_bytes: impl FnOnce(&[u8]) -> Result
 /// Opens the image at `path` and lends it to `use_image`.
 pub(crate) fn with_file<T>(
     path: &Path,
-    ignore_exif: bool,
+    decoding: Decoding,
     use_image: impl FnOnce(&Encoded<'_>) -> Result<T>,
 ) -> Result<T> {
     with_bytes(path, |bytes| {
-        use_image(&Encoded::new(path, bytes, ignore_exif)?)
+        use_image(&Encoded::new(path, bytes, decoding)?)
     })
 }
 
@@ -83,9 +83,9 @@ enum Codec<'a> {
 }
 
 impl<'a> Encoded<'a> {
-    pub fn new(path: &'a Path, bytes: &'a [u8], ignore_exif: bool) -> Result<Self> {
+    pub fn new(path: &'a Path, bytes: &'a [u8], decoding: Decoding) -> Result<Self> {
         let mut encoded = Self::parse(path, bytes).map_err(|error| error.in_file(path))?;
-        if ignore_exif {
+        if decoding.ignore_exif {
             encoded.orientation = Orientation::NoTransforms;
         }
         Ok(encoded)

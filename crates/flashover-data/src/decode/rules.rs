@@ -1,5 +1,7 @@
 //! The choices that turn a file's values into 8-bit RGB.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 /// How a file's values become 8-bit RGB. Weights suit only the choices that they were trained with.
@@ -44,6 +46,16 @@ impl Default for Decoding {
             ignore_exif: false,
             background: Some(128),
             value_range: ValueRange::Unknown,
+        }
+    }
+}
+
+impl fmt::Display for ValueRange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unknown => f.write_str("unknown"),
+            Self::Full => f.write_str("the full range of each type"),
+            Self::Between([low, high]) => write!(f, "{low} to {high}"),
         }
     }
 }

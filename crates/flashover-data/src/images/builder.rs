@@ -7,7 +7,7 @@ use super::mix::Mixer;
 use super::reader::{Opener, Reader, Warn};
 use super::{Cache, Images, OnBadImage, PixelBatch};
 use crate::host::cores;
-use crate::{BoxTransform, Error, Loader, Result};
+use crate::{BoxTransform, Decoding, Error, Loader, Result};
 
 /// The settings of a loader of [`Images`]; [`build`](Self::build) finishes it.
 #[must_use]
@@ -31,7 +31,7 @@ impl ImageLoaderBuilder {
             opener: Opener {
                 images,
                 transform,
-                ignore_exif: false,
+                decoding: Decoding::default(),
             },
             training,
             batch_size: 32,
@@ -80,9 +80,16 @@ impl ImageLoaderBuilder {
         }
     }
 
+    /// How a file's values become 8-bit RGB. It replaces an earlier
+    /// [`ignore_exif`](Self::ignore_exif).
+    pub fn decoding(mut self, decoding: Decoding) -> Self {
+        self.opener.decoding = decoding;
+        self
+    }
+
     /// Whether images are read as stored, as torchvision reads them, instead of upright.
     pub fn ignore_exif(mut self, ignore_exif: bool) -> Self {
-        self.opener.ignore_exif = ignore_exif;
+        self.opener.decoding.ignore_exif = ignore_exif;
         self
     }
 

@@ -115,7 +115,7 @@ impl Kept {
                 if let Some(levels) = slots[index].get() {
                     return transform(levels, None);
                 }
-                opener.images.store.open(item, opener.ignore_exif, |file| {
+                opener.images.store.open(item, opener.decoding, |file| {
                     let levels = slots[index].get_or_init(|| Levels {
                         size: file.size(),
                         images: (0..=file.max_level()).map(|_| OnceLock::new()).collect(),
@@ -173,7 +173,7 @@ impl Source for Cached<'_> {
         };
         match self.file {
             Some(file) => decode(file),
-            None => store.open(self.item, self.opener.ignore_exif, decode),
+            None => store.open(self.item, self.opener.decoding, decode),
         }
     }
 }

@@ -6,7 +6,9 @@ use super::Images;
 use super::batch::Labelled;
 use super::cache::Kept;
 use crate::choice::choice;
-use crate::{BoxError, BoxTransform, Dataset, Error, Image, LazyImage, Result, SampleRng};
+use crate::{
+    BoxError, BoxTransform, Dataset, Decoding, Error, Image, LazyImage, Result, SampleRng,
+};
 
 choice! {
     /// What a file that cannot be read as an image leads to.
@@ -26,12 +28,12 @@ pub(super) type Warn = Box<dyn Fn(&str) + Send + Sync>;
 pub(super) struct Opener {
     pub images: Images,
     pub transform: BoxTransform,
-    pub ignore_exif: bool,
+    pub decoding: Decoding,
 }
 
 impl Opener {
     pub fn read(&self, item: usize, rng: &mut SampleRng) -> Result<Image> {
-        self.images.store.open(item, self.ignore_exif, |source| {
+        self.images.store.open(item, self.decoding, |source| {
             self.transform.apply_lazy(LazyImage(source), rng)
         })
     }

@@ -5,7 +5,7 @@ use std::path::{MAIN_SEPARATOR, Path, PathBuf};
 use crate::decode::with_file;
 use crate::lazy::Source;
 use crate::random::stable_hash;
-use crate::{Image, Result};
+use crate::{Decoding, Image, Result};
 
 pub(crate) enum Store {
     /// One file an image, with paths relative to `root`.
@@ -74,17 +74,21 @@ impl Store {
     pub fn open<T>(
         &self,
         item: usize,
-        ignore_exif: bool,
+        decoding: Decoding,
         use_image: impl FnOnce(&dyn Source) -> Result<T>,
     ) -> Result<T> {
         match self {
-            Self::Files { .. } => with_file(&self.path(item), ignore_exif, |file| use_image(file)),
+            Self::Files { .. } => with_file(&self.path(item), decoding, |file| use_image(file)),
             Self::Packed(packed) => use_image(&packed.image(item)),
         }
     }
 
     /// `None` if the item cannot be read.
     pub fn size(&self, item: usize) -> Option<[usize; 2]> {
-        self.open(item, true, |image| Ok(image.size())).ok()
+        let as_stored = Decoding {
+            ignore_exif: true,
+            ..Decoding::PLAIN
+        };
+        self.open(item, as_stored, |image| Ok(image.size())).ok()
     }
 }
