@@ -12,6 +12,9 @@ use crate::support::{Outcome, Sandbox};
 
 const FILE: &str = "/timm/resnet18.a1_in1k/resolve/main/model.safetensors";
 const CACHED: &str = "cache/weights/timm/resnet18.a1_in1k.safetensors";
+/// The repository's folder in Hugging Face's cache.
+const SHARED: &str = "huggingface/hub/models--timm--resnet18.a1_in1k";
+const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
 
 /// A resnet18 that takes everything for class 207, the golden retriever.
 static WEIGHTS: LazyLock<Vec<u8>> = LazyLock::new(|| {
@@ -34,11 +37,9 @@ impl Scene {
     /// Any other path gives a few bytes of text.
     fn new(summed: &[u8]) -> Self {
         let (sum, weights) = (Sha256::digest(summed), &WEIGHTS[..]);
+        let fields = format!("X-Linked-Etag: \"{sum:x}\"\r\nX-Repo-Commit: {COMMIT}");
         let server = Server::start(move |path| match path {
-            FILE => (
-                format!("302 X\r\nLocation: /store\r\nX-Linked-Etag: \"{sum:x}\""),
-                b"",
-            ),
+            FILE => (format!("302 X\r\nLocation: /store\r\n{fields}"), b""),
             "/store" => ("200 X".into(), weights),
             _ => ("200 X".into(), b"something else"),
         });
@@ -84,6 +85,7 @@ fn weights_are_downloaded_once_and_name_imagenets_classes() {
     let best = json!({ "index": 207, "class": "golden retriever", "probability": 1.0 });
     assert_eq!(first["top"][0], best);
     assert_eq!(scene.requests(), [FILE, FILE, "/store"]);
+    assert_eq!(scene.sandbox.read(&format!("{SHARED}/refs/main")), COMMIT);
     assert_eq!(
         scene.json("predict data/test/red -a resnet18.a1_in1k"),
         first
@@ -95,13 +97,25 @@ fn weights_are_downloaded_once_and_name_imagenets_classes() {
 fn a_download_with_the_wrong_sum_is_not_kept() {
     let scene = Scene::new(b"other weights");
     scene.fails("predict data --pretrained", 1, "checksum");
-    assert_eq!(scene.sandbox.list("cache/weights/timm"), [".lock"]);
+    assert_eq!(scene.sandbox.list(SHARED), ["blobs"]);
+    assert_eq!(scene.sandbox.list(&format!("{SHARED}/blobs")), [""; 0]);
     scene.fails("predict data -a resnet18.a2_in1k", 1, "no SHA-256");
 
     scene.requests();
     scene.fails("predict data --pretrained -a resnet34", 1, "checksum");
     assert_eq!(scene.requests(), ["/torchvision/resnet34-b627a593.pth"]);
     assert_eq!(scene.sandbox.list("cache/weights/torchvision"), [".lock"]);
+}
+
+#[test]
+fn offline_a_missing_file_fails_without_a_request() {
+    let scene = Scene::new(&WEIGHTS);
+    let mut command = scene.sandbox.command("predict data --pretrained");
+    scene.server.serve(&mut command).env("HF_HUB_OFFLINE", "1");
+    let outcome: Outcome = command.output().unwrap().into();
+    assert_eq!(outcome.status, Some(1), "{}", outcome.stderr);
+    assert!(outcome.stderr.contains("unset HF_HUB_OFFLINE"));
+    assert_eq!(scene.requests(), [""; 0]);
 }
 
 #[test]

@@ -6,6 +6,18 @@ use std::process::Command;
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
 
+/// They would lead to the user's own cache or token, or keep requests from the server.
+const USERS_VARIABLES: [&str; 8] = [
+    "HF_HUB_CACHE",
+    "HUGGINGFACE_HUB_CACHE",
+    "HF_TOKEN",
+    "HUGGING_FACE_HUB_TOKEN",
+    "HF_TOKEN_PATH",
+    "HF_HUB_OFFLINE",
+    "TRANSFORMERS_OFFLINE",
+    "HF_HUB_ETAG_TIMEOUT",
+];
+
 pub struct Server {
     address: String,
     requests: Receiver<String>,
@@ -38,12 +50,16 @@ impl Server {
         Self { address, requests }
     }
 
-    /// Makes this the only source of `command`, and `cache` its cache.
+    /// Makes this the only source of `command`, with `cache` and `huggingface` as its caches.
     pub fn serve<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+        for name in USERS_VARIABLES {
+            command.env_remove(name);
+        }
         command
             .envs(["HF_ENDPOINT", "FLASHOVER_MIRROR"].map(|name| (name, &self.address)))
             .envs(["NO_PROXY", "no_proxy"].map(|name| (name, "*")))
             .env("HF_HUB_DOWNLOAD_TIMEOUT", "600")
+            .env("HF_HOME", "huggingface")
             .env("FLASHOVER_CACHE", "cache")
     }
 

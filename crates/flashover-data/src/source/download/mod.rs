@@ -1,200 +1,125 @@
-//! Downloading a file once, into `FLASHOVER_CACHE` or the user's cache folder.
+//! Downloading data sets and published weights, once.
 //!
-//! A file grows as `NAME.part`, from wherever an earlier attempt stopped, and gets its name only
-//! when its checksum is right.
+//! A file is used only when its SHA-256 is right. The hub's files go to the cache that Hugging
+//! Face's libraries share, and the others to `FLASHOVER_CACHE` or the user's cache folder.
 
 mod catalog;
-mod weights;
+mod client;
+mod folder;
+mod hub;
 
-use std::fmt::Display;
-use std::fs::{self, File};
-use std::io::{self, BufReader, IsTerminal, Read, Write};
+use std::env;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, BufReader, Read};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
-use std::{env, thread};
 
-use indicatif::{ProgressBar, ProgressStyle};
 use sha2::{Digest, Sha256};
-use ureq::Agent;
-use ureq::http::StatusCode;
-use ureq::tls::{PemItem, RootCerts, TlsConfig, parse_pem};
 
 use super::gzip::gunzipped;
-use crate::{BoxError, Error, Result};
+use crate::{Error, Result};
 pub(super) use catalog::Published;
-pub use weights::{from_hugging_face, from_torchvision};
+use client::{Client, Source};
+use folder::Folder;
+use hub::Hub;
 
 const CACHE: &str = "FLASHOVER_CACHE";
 const MIRROR: &str = "FLASHOVER_MIRROR";
-const CERTIFICATES: &str = "SSL_CERT_FILE";
-/// Attempts in a row that may add nothing to a file.
-const PATIENCE: u32 = 3;
+const TORCHVISION: &str = "https://download.pytorch.org/models";
 /// More than any published file has.
 const MAX_BYTES: u64 = 4 << 30;
-const TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The path of one of torchvision's files, such as `resnet34-b627a593.pth`, in the cache.
+///
+/// The name ends with the start of the file's SHA-256, which a download must match. It comes from
+/// `torchvision/` under `FLASHOVER_MIRROR` if that is set.
+pub fn from_torchvision(file: &str) -> Result<PathBuf> {
+    Downloader::from_env()?.fetch_torchvision(file)
+}
+
+/// The path of a Hugging Face repository's `model.safetensors`.
+///
+/// That is `weights/REPOSITORY.safetensors` under `FLASHOVER_CACHE` if such a file is there, and
+/// otherwise in the cache that Python's `huggingface_hub` uses. A download must match the SHA-256
+/// that the hub announces. `HF_HOME`, `HF_HUB_CACHE`, `HF_ENDPOINT`, `HF_TOKEN` and
+/// `HF_HUB_OFFLINE` mean what they mean there.
+pub fn from_hugging_face(repository: &str) -> Result<PathBuf> {
+    Downloader::from_env()?.fetch_from_hub(&Hub::from_variables(variable)?, repository)
+}
 
 pub(super) struct Downloader {
     cache: PathBuf,
     mirror: Option<String>,
-    agent: Agent,
-    pause: Duration,
+    client: Client,
 }
 
 impl Downloader {
     pub fn from_env() -> Result<Self> {
-        Self::with_timeout(TIMEOUT)
-    }
-
-    fn with_timeout(timeout: Duration) -> Result<Self> {
-        let cache = env::var_os(CACHE)
-            .filter(|cache| !cache.is_empty())
-            .map(PathBuf::from);
+        let cache = variable(CACHE).map(PathBuf::from);
         let cache = cache.or_else(|| Some(dirs::cache_dir()?.join("flashover")));
         let no_cache = || Error::bad_input("there is no cache folder").help(format!("set {CACHE}"));
-        let config = Agent::config_builder()
-            .tls_config(TlsConfig::builder().root_certs(trusted()).build())
-            .timeout_connect(Some(timeout))
-            .timeout_per_read(Some(timeout));
         Ok(Self {
             cache: cache.ok_or_else(no_cache)?,
-            mirror: env::var(MIRROR).ok().filter(|mirror| !mirror.is_empty()),
-            agent: config.build().into(),
-            pause: Duration::from_secs(1),
+            mirror: variable(MIRROR).map(|mirror| mirror.to_string_lossy().into()),
+            client: Client::from_env(),
         })
     }
 
     /// The folder that holds the data set's files.
     pub fn fetch(&self, published: &Published<'_>) -> Result<PathBuf> {
         let folder = self.cache.join("datasets").join(published.name);
-        let is_missing = |(name, _): &&(&str, &str)| !folder.join(name).is_file();
-        if !published.files.iter().any(|file| is_missing(&file)) {
-            return Ok(folder);
-        }
-        let _lock = lock(&folder)?;
-        for (name, sum) in published.files.iter().filter(is_missing) {
-            let url = match &self.mirror {
-                Some(mirror) => {
-                    format!("{}/{}/{name}", mirror.trim_end_matches('/'), published.name)
-                }
-                None => format!("{}/{name}", published.home),
-            };
-            let is_right = |part: &Path| {
-                sha256(part, published.sums_unzipped).is_ok_and(|found| found == *sum)
-            };
-            self.download(&url, &folder.join(name), MIRROR, is_right)?;
+        for (name, sum) in published.files {
+            let url = self.url(published.home, published.name, name);
+            self.fetch_file(url, &folder, name, |file| {
+                sha256(file, published.sums_unzipped).is_ok_and(|found| found == *sum)
+            })?;
         }
         Ok(folder)
     }
 
-    /// `variable` is the one that can name another source.
-    fn download(
+    fn fetch_torchvision(&self, name: &str) -> Result<PathBuf> {
+        let stem = name.trim_end_matches(".pth");
+        let sum = stem.rsplit_once('-').map_or(stem, |(_, sum)| sum);
+        let url = self.url(TORCHVISION, "torchvision", name);
+        self.fetch_file(url, &self.cache.join("weights/torchvision"), name, |file| {
+            sha256(file, false).is_ok_and(|found| found.starts_with(sum))
+        })
+    }
+
+    fn fetch_from_hub(&self, hub: &Hub, repository: &str) -> Result<PathBuf> {
+        let placed = self.cache.join(format!("weights/{repository}.safetensors"));
+        if placed.is_file() {
+            return Ok(placed);
+        }
+        hub.fetch(&self.client, repository, &placed)
+    }
+
+    fn url(&self, home: &str, mirror_folder: &str, name: &str) -> String {
+        match &self.mirror {
+            Some(mirror) => format!("{}/{mirror_folder}/{name}", mirror.trim_end_matches('/')),
+            None => format!("{home}/{name}"),
+        }
+    }
+
+    fn fetch_file(
         &self,
-        url: &str,
-        path: &Path,
-        variable: &str,
+        url: String,
+        folder: &Path,
+        name: &str,
         is_right: impl Fn(&Path) -> bool,
-    ) -> Result<()> {
-        let part = path.with_added_extension("part");
-        let failed = |cause: &dyn Display| unreachable(url, path, variable, cause);
-        // What an earlier run left may be what is wrong, so that gets a second go from the start.
-        for _ in 0..=u8::from(part.exists()) {
-            let file = File::options()
-                .create(true)
-                .append(true)
-                .open(&part)
-                .map_err(unwritable(&part))?;
-            self.complete(url, &file).map_err(|cause| failed(&cause))?;
-            file.sync_all().map_err(unwritable(&part))?;
-            drop(file);
-            if is_right(&part) {
-                return fs::rename(&part, path).map_err(unwritable(path));
-            }
-            fs::remove_file(&part).map_err(unwritable(&part))?;
+    ) -> Result<PathBuf> {
+        let path = folder.join(name);
+        if !path.is_file() {
+            let source = Source::new(url, MIRROR, &path);
+            Folder::in_own_cache(folder)?.download(&self.client, &source, &path, is_right)?;
         }
-        Err(failed(&"its checksum is wrong"))
-    }
-
-    /// Tries again for as long as that gets further.
-    fn complete(&self, url: &str, file: &File) -> Result<(), BoxError> {
-        if !io::stderr().is_terminal() {
-            // The bar stays hidden, and a closed pipe is no reason to stop.
-            let _ = writeln!(io::stderr(), "downloading {url}");
-        }
-        let (mut furthest, mut fruitless) = (file.metadata()?.len(), 0);
-        loop {
-            let Err(cause) = self.append(url, file) else {
-                return Ok(());
-            };
-            let len = file.metadata()?.len();
-            fruitless = if len > furthest { 0 } else { fruitless + 1 };
-            furthest = furthest.max(len);
-            if fruitless == PATIENCE {
-                return Err(cause);
-            }
-            thread::sleep(self.pause * fruitless);
-        }
-    }
-
-    fn append(&self, url: &str, mut file: &File) -> Result<(), BoxError> {
-        let mut start = file.metadata()?.len();
-        let request = self.agent.get(url).header("Accept-Encoding", "identity");
-        let response = match request.header("Range", format!("bytes={start}-")).call() {
-            // Nothing lies beyond what the file has.
-            Err(ureq::Error::StatusCode(416)) => return Ok(()),
-            response => response?,
-        };
-        if response.status() != StatusCode::PARTIAL_CONTENT {
-            file.set_len(0)?;
-            start = 0;
-        }
-        let body = response.into_body();
-        let bar = body
-            .content_length()
-            .map_or_else(ProgressBar::no_length, |rest| {
-                ProgressBar::new(start.saturating_add(rest))
-            });
-        let template = "{msg} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}";
-        let name = url.rsplit('/').next().unwrap_or(url).to_owned();
-        let bar = bar.with_style(ProgressStyle::with_template(template)?);
-        let bar = bar.with_message(name).with_position(start);
-        io::copy(
-            &mut bar.wrap_read(body.into_reader().take(MAX_BYTES)),
-            &mut file,
-        )?;
-        Ok(())
+        Ok(path)
     }
 }
 
-/// The authorities of `SSL_CERT_FILE`, as behind a company's proxy, or else Mozilla's.
-fn trusted() -> RootCerts {
-    let Some(pem) = env::var_os(CERTIFICATES).and_then(|path| fs::read(path).ok()) else {
-        return RootCerts::WebPki;
-    };
-    let certificates = parse_pem(&pem).filter_map(|item| match item {
-        Ok(PemItem::Certificate(certificate)) => Some(certificate),
-        _ => None,
-    });
-    RootCerts::new_with_certs(&certificates.collect::<Vec<_>>())
-}
-
-/// Other ranks on this host wait here, and then find nothing missing.
-fn lock(folder: &Path) -> Result<File> {
-    let lock = fs::create_dir_all(folder).and_then(|()| File::create(folder.join(".lock")));
-    lock.and_then(|lock| lock.lock().map(|()| lock))
-        .map_err(unwritable(folder))
-}
-
-fn unreachable(url: &str, path: &Path, variable: &str, cause: &dyn Display) -> Error {
-    let path = path.display();
-    let help = format!("set {variable} to another source, or save the file as {path}");
-    Error::failure(format!("cannot download {url}: {cause}")).help(help)
-}
-
-fn unwritable(path: &Path) -> impl Fn(io::Error) -> Error {
-    move |cause| {
-        Error::failure(format!("cannot write {}: {cause}", path.display()))
-            .help(format!("{CACHE} picks another folder"))
-    }
+/// An empty variable counts as unset.
+fn variable(name: &str) -> Option<OsString> {
+    env::var_os(name).filter(|value| !value.is_empty())
 }
 
 fn sha256(path: &Path, unzipped: bool) -> io::Result<String> {

@@ -1,61 +1,25 @@
-use std::io::BufRead;
-use std::net::TcpListener;
-use std::sync::mpsc::{self, Receiver};
+//! Data sets and torchvision's weights.
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use tempfile::TempDir;
 
 use super::*;
+use crate::source::download::client::ATTEMPTS;
 
-const CONTENT: &[u8] = b"abc";
-const SUM: &str = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
-
-/// A server on loopback and a downloader with an empty cache.
+/// A server and a downloader with an empty cache.
 struct Scene {
-    address: String,
-    /// Each request's path and range.
-    requests: Receiver<String>,
+    server: Server,
     downloader: Downloader,
     cache: TempDir,
 }
 
-/// A response that promises `len` bytes and sends `body`.
-fn reply(status: u16, len: usize, body: &[u8]) -> Vec<u8> {
-    let head = format!("HTTP/1.1 {status} X\r\nContent-Length: {len}\r\nConnection: close\r\n\r\n");
-    [head.as_bytes(), body].concat()
-}
-
 impl Scene {
-    /// The server gives the replies in turn, and 404 after them.
     fn new(replies: Vec<Vec<u8>>) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let address = format!("http://{}", listener.local_addr().unwrap());
-        let (sender, requests) = mpsc::channel();
-        thread::spawn(move || {
-            let mut replies = replies.into_iter();
-            for mut stream in listener.incoming().flatten() {
-                let lines = BufReader::new(&stream).lines().map_while(Result::ok);
-                let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
-                let Some(range) = head.iter().find_map(|line| line.strip_prefix("range: ")) else {
-                    continue;
-                };
-                // The client may have hung up, and the test may be over.
-                let _ = sender.send(format!("{} {range}", head[0].split(' ').nth(1).unwrap()));
-                let _ = stream.write_all(&replies.next().unwrap_or_else(|| reply(404, 0, b"")));
-            }
-        });
         let cache = tempfile::tempdir().unwrap();
-        let downloader = Downloader {
-            cache: cache.path().into(),
-            mirror: None,
-            agent: Agent::config_builder().proxy(None).build().into(),
-            pause: Duration::ZERO,
-        };
         Self {
-            address,
-            requests,
-            downloader,
+            server: Server::start(replies),
+            downloader: downloader(cache.path(), None),
             cache,
         }
     }
@@ -63,7 +27,7 @@ impl Scene {
     fn published(&self) -> Published<'_> {
         Published {
             name: "set",
-            home: &self.address,
+            home: &self.server.address,
             files: &[("file", SUM)],
             sums_unzipped: true,
         }
@@ -83,7 +47,7 @@ impl Scene {
     }
 
     fn requests(&self) -> Vec<String> {
-        self.requests.try_iter().collect()
+        self.server.requests()
     }
 }
 
@@ -103,7 +67,7 @@ fn a_file_is_downloaded_once_however_many_ask() {
 #[test]
 fn a_mirror_has_a_folder_for_each_data_set() {
     let mut scene = Scene::new(vec![reply(200, 3, CONTENT)]);
-    scene.downloader.mirror = Some(format!("{}/mirror/", scene.address));
+    scene.downloader.mirror = Some(format!("{}/mirror/", scene.server.address));
     assert_eq!(scene.fetch().unwrap(), CONTENT);
     assert_eq!(scene.requests(), ["/mirror/set/file bytes=0-"]);
 }
@@ -166,7 +130,7 @@ fn a_file_that_a_mirror_compressed_anew_has_the_same_checksum() {
 fn a_server_that_gives_nothing_more_is_given_up_on_and_the_part_is_kept() {
     let scene = Scene::new(vec![reply(200, 3, b"a")]);
     let message = scene.fetch().unwrap_err().to_string();
-    for part in [&scene.address, "404", MIRROR] {
+    for part in [&scene.server.address, "404", MIRROR] {
         assert!(message.contains(part), "{message}");
     }
     assert_eq!(fs::read(scene.path("file.part")).unwrap(), b"a");
@@ -175,7 +139,7 @@ fn a_server_that_gives_nothing_more_is_given_up_on_and_the_part_is_kept() {
 #[test]
 fn torchvisions_file_must_match_the_sum_in_its_name() {
     let mut scene = Scene::new(vec![reply(200, 3, CONTENT); 2]);
-    scene.downloader.mirror = Some(scene.address.clone());
+    scene.downloader.mirror = Some(scene.server.address.clone());
     for _ in 0..2 {
         let path = scene.downloader.fetch_torchvision("net-0.5-ba7816bf.pth");
         assert_eq!(fs::read(path.unwrap()).unwrap(), CONTENT);
@@ -193,4 +157,75 @@ fn torchvisions_file_must_match_the_sum_in_its_name() {
             .join("weights/torchvision/net-ba7816be.pth")
             .exists()
     );
+}
+
+#[test]
+fn a_busy_server_is_asked_again_and_a_refusal_stands() {
+    let busy = [503, 429, 408].map(|status| reply(status, 0, b""));
+    let scene = Scene::new([&busy[..], &[reply(200, 3, CONTENT)]].concat());
+    assert_eq!(scene.fetch().unwrap(), CONTENT);
+    for (status, attempts) in [(500, ATTEMPTS as usize), (404, 1), (403, 1)] {
+        let scene = Scene::new(vec![reply(status, 0, b""); 20]);
+        let message = scene.fetch().unwrap_err().to_string();
+        assert!(message.contains(&format!("status: {status}")), "{message}");
+        assert_eq!(scene.requests().len(), attempts);
+    }
+}
+
+#[test]
+fn a_server_that_ignores_the_range_starts_the_file_over() {
+    let scene = Scene::new(vec![reply(200, 3, b"ab"), reply(200, 3, CONTENT)]);
+    assert_eq!(scene.fetch().unwrap(), CONTENT);
+    assert_eq!(scene.requests(), ["/file bytes=0-", "/file bytes=2-"]);
+}
+
+#[test]
+fn without_locks_each_downloads_on_its_own_and_leaves_no_part() {
+    let replies = [
+        vec![reply(200, 3, b"a"), reply(404, 0, b"")],
+        vec![reply(200, 3, CONTENT); 4],
+    ];
+    let scene = Scene::new(replies.concat());
+    // A folder in its place makes the lock fail.
+    fs::create_dir_all(scene.path(".lock")).unwrap();
+    scene.fetch().unwrap_err();
+    assert_eq!(list(&scene.path("")), [".lock"]);
+
+    let (downloader, published) = (&scene.downloader, scene.published());
+    thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| downloader.fetch(&published).unwrap());
+        }
+    });
+    assert_eq!(scene.fetch().unwrap(), CONTENT);
+    assert_eq!(list(&scene.path("")), [".lock", "file"]);
+}
+
+#[test]
+fn a_socks_proxy_carries_the_download() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let proxy = Proxy::new(&format!("socks5h://{}", listener.local_addr().unwrap()));
+    // It speaks RFC 1928, and then answers in the server's place.
+    let proxy_thread = thread::spawn(move || {
+        let stream = listener.accept().unwrap().0;
+        let read = |len: u8| {
+            let mut bytes = vec![0; len.into()];
+            (&stream).read_exact(&mut bytes).map(|()| bytes).unwrap()
+        };
+        let write = |bytes: &[u8]| (&stream).write_all(bytes).unwrap();
+        let _methods = read(read(2)[1]);
+        write(&[5, 0]);
+        let (host, _port) = (read(read(5)[4]), read(2));
+        write(&[5, 0, 0, 1, 0, 0, 0, 0, 0, 0]);
+        let mut lines = BufReader::new(&stream).lines();
+        lines.find(|line| line.as_ref().unwrap().is_empty());
+        write(&reply(200, 3, CONTENT));
+        host
+    });
+    let mut scene = Scene::new(Vec::new());
+    scene.downloader = downloader(scene.cache.path(), Some(proxy.unwrap()));
+    scene.downloader.mirror = Some(scene.server.address.replace("127.0.0.1", "localhost"));
+    assert_eq!(scene.fetch().unwrap(), CONTENT);
+    assert_eq!(proxy_thread.join().unwrap(), b"localhost");
+    assert_eq!(scene.requests(), [""; 0]);
 }
