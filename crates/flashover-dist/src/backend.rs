@@ -9,7 +9,7 @@ use crate::{Error, Result};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Backend {
-    /// MPI under `mpirun` if it is built in, and otherwise Gloo.
+    /// MPI under the `mpirun` of the MPI that is built in, and otherwise Gloo.
     #[default]
     Auto,
     /// Gloo, over TCP. It needs the feature `gloo`.

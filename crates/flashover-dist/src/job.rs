@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::launch::{Launch, Launcher, Variables};
+use crate::launch::{Launch, Variables};
 use crate::{Backend, Error, Member, Rendezvous, Result, Url};
 
 /// Longer than any job, and short enough for a clock to add.
@@ -92,7 +92,8 @@ impl Job {
             return Err(Error::bad_input("--dist-timeout must be more than 0"));
         }
         let backend = match (self.backend, launch.launcher) {
-            (Backend::Auto, Some(Launcher::Mpirun)) if cfg!(feature = "mpi") => Backend::Mpi,
+            #[cfg(feature = "mpi")]
+            (Backend::Auto, Some(launcher)) if crate::mpi::is_own(launcher) => Backend::Mpi,
             (Backend::Auto, _) => Backend::Gloo,
             (named, _) => named,
         };

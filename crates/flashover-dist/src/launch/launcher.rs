@@ -10,7 +10,10 @@ pub(crate) enum Launcher {
     Torchrun,
     /// A script that sets PyTorch's variables.
     Script,
+    /// Open MPI's.
     Mpirun,
+    /// Hydra, the `mpiexec` of MPICH and Intel MPI.
+    Mpiexec,
     Srun,
 }
 
@@ -37,11 +40,12 @@ pub(crate) struct Place {
 
 impl Launcher {
     /// The innermost first: any of them may run inside those after it.
-    const ALL: [Self; 5] = [
+    const ALL: [Self; 6] = [
         Self::Parent,
         Self::Torchrun,
         Self::Script,
         Self::Mpirun,
+        Self::Mpiexec,
         Self::Srun,
     ];
 
@@ -60,6 +64,7 @@ impl Launcher {
             Self::Torchrun => "torchrun",
             Self::Script => "the environment",
             Self::Mpirun => "mpirun",
+            Self::Mpiexec => "mpiexec",
             Self::Srun => "srun",
         }
     }
@@ -83,9 +88,16 @@ impl Launcher {
                 local_size: &["OMPI_COMM_WORLD_LOCAL_SIZE"],
                 job: &["PMIX_NAMESPACE"],
             },
+            Self::Mpiexec => Names {
+                rank: "PMI_RANK",
+                world_size: &["PMI_SIZE"],
+                local_rank: "MPI_LOCALRANKID",
+                local_size: &["MPI_LOCALNRANKS"],
+                job: &[],
+            },
             Self::Srun => Names {
                 rank: "SLURM_PROCID",
-                world_size: &["SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"],
+                world_size: slurm::TASKS,
                 local_rank: "SLURM_LOCALID",
                 local_size: &[],
                 job: &["SLURM_JOB_ID", "SLURM_STEP_ID"],
@@ -98,6 +110,11 @@ impl Launcher {
         let is_there = match self {
             Self::Parent | Self::Torchrun => variables.text(names.job[0]).is_some(),
             Self::Script | Self::Mpirun => true,
+            // `srun --mpi=pmi2` sets the same rank and size, even for an interactive shell.
+            Self::Mpiexec => {
+                variables.text(names.local_rank).is_some()
+                    || variables.text("SLURM_STEP_ID").is_none()
+            }
             Self::Srun => slurm::is_task(variables)?,
         };
         // A batch script often exports a world size for its steps, which alone makes no rank.

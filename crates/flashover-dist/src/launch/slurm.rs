@@ -3,6 +3,9 @@
 use super::Variables;
 use crate::{Error, Result};
 
+/// The variables that count a step's tasks, of which the first that is set applies.
+pub(super) const TASKS: &[&str] = &["SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"];
+
 /// Whether `srun` started this process as one of a step's tasks.
 ///
 /// A batch script and an interactive shell have the job's variables too, but run alone.
@@ -13,7 +16,28 @@ pub(super) fn is_task(variables: &Variables) -> Result<bool> {
         Some(step) => step < SPECIAL_STEPS,
         None => variables.text("ENVIRONMENT") != Some("BATCH"),
     };
-    Ok(is_step && variables.text("SLURM_PTY_PORT").is_none())
+    Ok(is_step && !is_interactive(variables)? && !has_inherited_step(variables)?)
+}
+
+/// Whether this is a command in the shell of `srun --pty`.
+fn is_interactive(variables: &Variables) -> Result<bool> {
+    if variables.text("SLURM_PTY_PORT").is_none() {
+        return Ok(false);
+    }
+    // Steps and jobs that the shell starts inherit that variable, but not its terminal. Under
+    // `srun -n 4 --pty bash`, the task is the shell, and its commands are other processes.
+    let task = variables.number::<u32>("SLURM_TASK_PID")?;
+    let is_typed = (variables.pid_on_terminal.zip(task)).is_some_and(|(own, task)| own != task);
+    Ok(is_typed || variables.first_number::<usize>(TASKS)? == Some(1))
+}
+
+/// Whether this is a batch script with the variables of the step from which it was submitted.
+///
+/// They claim several tasks on one node, while `SLURM_GTIDS`, the node's tasks, is set anew.
+fn has_inherited_step(variables: &Variables) -> Result<bool> {
+    Ok(variables.text("SLURM_STEP_NUM_NODES") == Some("1")
+        && variables.text("SLURM_GTIDS") == Some("0")
+        && variables.first_number::<usize>(TASKS)? > Some(1))
 }
 
 /// The host of rank 0.

@@ -8,6 +8,11 @@ const TORCHRUN: &str = "TORCHELASTIC_RUN_ID=none RANK=5 WORLD_SIZE=6 LOCAL_RANK=
                         LOCAL_WORLD_SIZE=3 MASTER_ADDR=red MASTER_PORT=29500";
 const MPIRUN: &str = "OMPI_COMM_WORLD_RANK=1 OMPI_COMM_WORLD_SIZE=2 OMPI_COMM_WORLD_LOCAL_RANK=1 \
                       OMPI_COMM_WORLD_LOCAL_SIZE=2";
+const MPIEXEC: &str = "PMI_RANK=1 PMI_SIZE=2 MPI_LOCALRANKID=1 MPI_LOCALNRANKS=2";
+/// What SLURM 22.05 gives a command in the shell of `srun -n 2 --pty bash`.
+const SHELL: &str = "SLURM_JOB_ID=1 SLURM_STEP_ID=0 SLURM_PROCID=0 SLURM_NTASKS=2 SLURM_GTIDS=0,1 \
+                     SLURM_STEP_NUM_TASKS=2 SLURM_STEP_NUM_NODES=1 SLURM_PTY_PORT=40000 \
+                     SLURM_TASK_PID=100";
 
 /// Such as `Srun 3/8 gpu3:22654`, or the error's first line.
 fn launched(world_size: Option<usize>, rank: Option<usize>, words: &[&str]) -> String {
@@ -63,7 +68,7 @@ fn a_batch_script_or_a_shell_in_an_allocation_runs_alone() {
     for outside_a_step in [
         "SLURM_STEP_ID=",
         "SLURM_STEP_ID=4294967290",
-        "SLURM_PTY_PORT=40000",
+        "SLURM_PTY_PORT=40000 SLURM_STEP_NUM_TASKS=1",
         "SLURM_PROCID=",
     ] {
         let words = [SRUN, "SLURM_PROCID=0 WORLD_SIZE=8", outside_a_step];
@@ -72,6 +77,53 @@ fn a_batch_script_or_a_shell_in_an_allocation_runs_alone() {
     }
     let one_task = [SRUN, "SLURM_NTASKS=1 SLURM_PROCID=0 SLURM_LOCALID=0"];
     assert!(launched(Some(2), None, &one_task).starts_with("Parent 0/2"));
+}
+
+#[test]
+fn tasks_that_an_interactive_shell_starts_are_ranks() {
+    assert_eq!(
+        under(&[SRUN, "SLURM_PTY_PORT=40000"]),
+        "Srun 3/8 gpu3:22654"
+    );
+    assert_eq!(
+        under(&[SHELL, "SLURM_STEP_ID=1"]),
+        "Srun 0/2 127.0.0.1:15001"
+    );
+    let one_a_node = "SLURM_GTIDS=0 SLURM_STEP_NUM_NODES=2 SLURM_STEP_NODELIST=a,b";
+    assert_eq!(under(&[SHELL, one_a_node]), "Srun 0/2 a:15001");
+}
+
+#[test]
+fn a_shell_of_several_tasks_runs_its_commands_and_batch_scripts_alone() {
+    let world_on_terminal = |pid, more: &str| {
+        let mut variables = Variables::from_words(&format!("{SHELL} {more}"));
+        variables.pid_on_terminal = Some(pid);
+        Launch::resolve(None, None, &variables)
+            .unwrap()
+            .place
+            .world_size
+    };
+    assert_eq!(world_on_terminal(101, ""), 1);
+    assert_eq!(world_on_terminal(101, "PMI_RANK=0 PMI_SIZE=2"), 1);
+    // As under `srun -n 2 --pty flashover`.
+    assert_eq!(world_on_terminal(100, ""), 2);
+    assert_eq!(under(&[SHELL, "ENVIRONMENT=BATCH SLURM_GTIDS=0"]), "alone");
+}
+
+#[test]
+fn mpich_and_intel_mpi_give_ranks_and_sruns_pmi_stays_sruns() {
+    assert_eq!(under(&[MPIEXEC]), "Mpiexec 1/2 127.0.0.1:12910");
+    assert_eq!(
+        under(&["PMI_RANK=2 PMI_SIZE=4 MASTER_ADDR=a"]),
+        "Mpiexec 2/4 a:12910"
+    );
+    let two_hosts = "MPI_LOCALRANKID=0 MPI_LOCALNRANKS=1";
+    assert_eq!(under(&[SRUN, MPIEXEC, two_hosts]), "Mpiexec 1/2 gpu3:22654");
+    assert_eq!(under(&[MPIEXEC, TORCHRUN]), "Torchrun 5/6 red:26500");
+    assert_eq!(
+        under(&[SRUN, "PMI_RANK=3 PMI_SIZE=8"]),
+        "Srun 3/8 gpu3:22654"
+    );
 }
 
 #[test]
@@ -122,7 +174,7 @@ proptest! {
     fn whatever_is_accepted_is_a_rank_of_its_world(
         world_size in prop::option::of(0..4_usize),
         rank in prop::option::of(0..4_usize),
-        words in "((RANK|WORLD_SIZE|SLURM_PROCID|SLURM_NTASKS|OMPI_COMM_WORLD_(RANK|SIZE))=[0-3x]? ){0,6}",
+        words in "((RANK|WORLD_SIZE|SLURM_PROCID|SLURM_NTASKS|(OMPI_COMM_WORLD|PMI)_(RANK|SIZE))=[0-3x]? ){0,6}",
     ) {
         match Launch::resolve(world_size, rank, &Variables::from_words(&words)) {
             Ok(Launch { place, .. }) => {

@@ -1,29 +1,40 @@
 //! The environment, as plain data.
 
 use std::collections::HashMap;
+use std::fs::File;
 use std::str::FromStr;
 
 use crate::{Error, Result};
 
 /// An empty variable counts as unset.
-pub(crate) struct Variables(HashMap<String, String>);
+pub(crate) struct Variables {
+    values: HashMap<String, String>,
+    /// This process's id, if it has a controlling terminal.
+    pub(super) pid_on_terminal: Option<u32>,
+}
 
 impl Variables {
     pub(crate) fn of_process() -> Self {
         let text = |it: std::ffi::OsString| it.to_string_lossy().into_owned();
         let variables = std::env::vars_os().map(|(name, value)| (text(name), text(value)));
-        Self(variables.collect())
+        Self {
+            values: variables.collect(),
+            pid_on_terminal: File::open("/dev/tty").is_ok().then(std::process::id),
+        }
     }
 
     /// From words such as `RANK=1 WORLD_SIZE=2`.
     #[cfg(test)]
     pub(super) fn from_words(words: &str) -> Self {
         let pairs = words.split_whitespace().flat_map(|it| it.split_once('='));
-        Self((pairs.map(|(name, value)| (name.into(), value.into()))).collect())
+        Self {
+            values: (pairs.map(|(name, value)| (name.into(), value.into()))).collect(),
+            pid_on_terminal: None,
+        }
     }
 
     pub(crate) fn text(&self, name: &str) -> Option<&str> {
-        let value = self.0.get(name).map(|value| value.trim());
+        let value = self.values.get(name).map(|value| value.trim());
         value.filter(|value| !value.is_empty())
     }
 

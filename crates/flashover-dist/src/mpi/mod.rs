@@ -11,8 +11,18 @@ use crate::member::Engine;
 use crate::{Collective, Error, Result, Values, gather};
 use binding::{Communicator, Library};
 
+/// Whether `launcher` is that of the MPI in this build. Under another's, each process is alone.
+pub(crate) fn is_own(launcher: Launcher) -> bool {
+    let version = mpi::environment::library_version().unwrap_or_default();
+    match launcher {
+        Launcher::Mpirun => version.contains("Open MPI"),
+        Launcher::Mpiexec => !version.contains("Open MPI"),
+        _ => false,
+    }
+}
+
 pub(crate) fn connect(launch: &Launch, timeout: Duration) -> Result<Engine> {
-    const HELP: &str = "start it with mpirun or `srun --mpi=pmix`, or use --dist-backend gloo";
+    const HELP: &str = "start it with the mpirun of the MPI that it was built with, or `srun --mpi=pmix`; or use --dist-backend gloo";
     if matches!(
         launch.launcher,
         None | Some(Launcher::Parent | Launcher::Torchrun)

@@ -178,6 +178,25 @@ mod gloo {
         assert_all_finished(&texts.concat(), 2, Backend::Gloo);
     }
 
+    /// With Open MPI built in, this also shows that `auto` leaves it aside under MPICH's launcher.
+    #[test]
+    fn the_variables_of_mpich_make_one_job() {
+        let work = || keep_the_contract(Job::default().join().unwrap().unwrap());
+        let port = free_port();
+        let rank = |rank| {
+            let variables = format!(
+                "PMI_RANK={rank} PMI_SIZE=2 MPI_LOCALRANKID={rank} MPI_LOCALNRANKS=2 \
+                 MASTER_PORT={port}"
+            );
+            as_rank(&variables, work)
+        };
+        let Some(first) = rank(0) else { return };
+        let texts = in_parallel([first, rank(1).unwrap()], |mut rank| {
+            output(&mut rank, true)
+        });
+        assert_all_finished(&texts.concat(), 2, Backend::Gloo);
+    }
+
     #[test]
     fn an_interface_is_taken_by_name() {
         let work = || keep_the_contract(Job::default().join().unwrap().unwrap());
