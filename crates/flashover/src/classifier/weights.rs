@@ -12,6 +12,16 @@ use super::{ImageClassifier, ModelCard, names};
 /// The narrowest head has more. Without its bytes, a small file could ask for a huge model.
 const FEWEST_FEATURES: usize = 64;
 
+/// How the tool that trained a model numbered its class folders.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ClassOrder {
+    /// By their names as text, as torchvision does: `grade10` comes before `grade2`.
+    Text,
+    /// By their lower-case names with digits read as numbers, as timm does: `grade2` comes first.
+    Natural,
+}
+
 /// The weights of an [`ImageClassifier`], and its [`ModelCard`] if the file has one.
 #[derive(Debug)]
 pub struct Weights {
@@ -69,6 +79,21 @@ impl Weights {
             let misfit = self.misfit(architecture.name());
             bad_input(format!("{misfit}: they have no head, {key}"))
         })
+    }
+
+    /// The full keys in the file that [`load_backbone_into`](Self::load_backbone_into) drops.
+    pub fn head_keys(&self, architecture: &Architecture) -> Vec<String> {
+        let is_head = |name: &&str| {
+            let name = format!(".{name}");
+            (architecture.heads().iter()).any(|head| name.contains(&format!(".{head}.")))
+        };
+        let names = self.state.iter().map(|(name, _)| name);
+        names.filter(is_head).map(String::from).collect()
+    }
+
+    /// The order of the classes, if the file shows which tool wrote it.
+    pub fn class_order(&self) -> Option<ClassOrder> {
+        None
     }
 
     /// Loads them all into `classifier`.
