@@ -78,7 +78,7 @@ impl Error {
     }
 
     pub(crate) fn in_file(self, path: &Path) -> Self {
-        let cause = format!("cannot read {}: {}", path.display(), self.cause).into();
+        let cause = format!("cannot read {}: {}", crate::path_text(path), self.cause).into();
         Self { cause, ..self }
     }
 
@@ -97,10 +97,10 @@ impl Error {
 
     /// The cause and the way out, on one line.
     pub(crate) fn one_line(&self) -> String {
-        match &self.help {
+        flashover_profile::printable(&match &self.help {
             Some(help) => format!("{}; {help}", self.cause),
             None => self.cause.to_string(),
-        }
+        })
     }
 }
 

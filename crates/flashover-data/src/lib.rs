@@ -41,9 +41,11 @@ mod lazy;
 mod loader;
 mod random;
 mod raster;
+mod record;
 mod resize;
 mod simd;
 mod source;
+mod text;
 pub mod transform;
 
 pub use check::{Problem, ProblemKind, Report, check};
@@ -57,6 +59,9 @@ pub use loader::{Batches, Loaded, Loader, LoaderBuilder, Pass};
 pub use rand;
 pub use random::SampleRng;
 pub use raster::{Image, Rect};
+#[doc(hidden)]
+pub use record::{Changes, DataRecord, Division};
 pub use resize::Interpolation;
 pub use source::{ImageData, Split, download};
+pub use text::{class_key, path_text, some_of};
 pub use transform::{Augment, BoxTransform, Preprocessing, Transform};

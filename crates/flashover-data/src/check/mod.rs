@@ -11,7 +11,7 @@ use indicatif::ProgressBar;
 
 use crate::images::Store;
 use crate::source::{Part, folders};
-use crate::{ImageData, Images, Loader, Pass, Result, Split};
+use crate::{ImageData, Images, Loader, Pass, Result, Split, class_key, path_text};
 use inspect::Inspector;
 pub use report::{Problem, ProblemKind, Report};
 
@@ -31,9 +31,16 @@ pub fn check(data: &ImageData, workers: usize) -> Result<Report> {
     let images = listings.iter().map(|listing| listing.items.len()).sum();
     problems.find_in_images(&listings, workers, &ProgressBar::new(images as u64))?;
     problems.0.sort_by_key(|problem| problem.kind);
+    let count = |class: &String| {
+        let counts = listings
+            .iter()
+            .filter_map(|it| it.counts.get(&*class_key(class)));
+        (class.clone(), counts.sum())
+    };
     Ok(Report {
         images,
         classes: data.classes().len(),
+        class_counts: data.classes().iter().map(count).collect(),
         problems: problems.0,
     })
 }
@@ -49,8 +56,7 @@ struct Listing {
 
 impl Listing {
     fn of_images(split: Split, images: &Images) -> Self {
-        let mut counts = vec![0; images.classes().len()];
-        images.labels().for_each(|label| counts[label] += 1);
+        let counts = images.class_counts();
         Self {
             split,
             store: Arc::clone(&images.store),
@@ -82,7 +88,7 @@ impl Listing {
                 }
             }
             paths[start..].sort_unstable();
-            counts.insert(class, paths.len() - start);
+            *counts.entry(class_key(&class).into()).or_default() += paths.len() - start;
         }
         let items = (0..paths.len()).collect();
         let store = Arc::new(Store::Files {
@@ -103,7 +109,7 @@ struct Problems(Vec<Problem>);
 
 impl Problems {
     fn add(&mut self, kind: ProblemKind, path: PathBuf, text: &str) {
-        let message = format!("{} {text}", path.display());
+        let message = format!("{} {text}", path_text(&path));
         self.0.push(Problem {
             path,
             kind,

@@ -6,7 +6,10 @@ use std::path::{Path, PathBuf};
 
 use serde::{Serialize, Serializer};
 
+use flashover_profile::printable;
+
 use crate::choice::choice;
+use crate::{path_text, some_of};
 
 /// The problems of each kind that the text lists.
 const SHOWN: usize = 20;
@@ -39,7 +42,7 @@ choice! {
 #[non_exhaustive]
 pub struct Problem {
     /// The file or the class folder.
-    #[serde(serialize_with = "lossy")]
+    #[serde(serialize_with = "as_text")]
     pub path: PathBuf,
     /// What kind of problem it is.
     pub kind: ProblemKind,
@@ -48,8 +51,8 @@ pub struct Problem {
 }
 
 /// JSON has no way to write a name that is not Unicode.
-fn lossy<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_str(&path.display())
+fn as_text<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&path_text(path))
 }
 
 /// What [`check`](super::check()) found. It displays as a summary for people.
@@ -60,6 +63,9 @@ pub struct Report {
     pub images: usize,
     /// The number of classes.
     pub classes: usize,
+    /// Each class's name, and its images in all splits.
+    #[serde(skip)]
+    pub class_counts: Vec<(String, usize)>,
     /// Sorted by kind.
     pub problems: Vec<Problem>,
 }
@@ -76,7 +82,7 @@ impl fmt::Display for Report {
         for (kind, messages) in kinds {
             writeln!(f, "{kind}: {}", messages.len())?;
             for message in messages.iter().take(SHOWN) {
-                writeln!(f, "  {message}")?;
+                writeln!(f, "  {}", printable(message))?;
             }
             if messages.len() > SHOWN {
                 writeln!(
@@ -86,6 +92,12 @@ impl fmt::Display for Report {
                 )?;
             }
         }
+        let class = |(name, count): &(String, usize)| format!("{} ({count})", printable(name));
+        writeln!(
+            f,
+            "classes: {}",
+            some_of(self.class_counts.iter().map(class))
+        )?;
         let count =
             |count: usize, one, many| format!("{count} {}", if count == 1 { one } else { many });
         let images = count(self.images, "image", "images");

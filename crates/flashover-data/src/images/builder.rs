@@ -135,6 +135,7 @@ impl ImageLoaderBuilder {
             .batch_size(self.batch_size)
             .shuffle(self.shuffle)
             .drop_last(self.drop_last)
+            .even_last(self.training)
             .workers(self.workers)
             .try_collate(move |samples, rng| {
                 let samples: Vec<_> = samples.into_iter().flatten().collect();

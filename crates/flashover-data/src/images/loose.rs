@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Images, Store};
 use crate::source::folders::images_of;
-use crate::{Error, Result};
+use crate::{Error, Result, path_text};
 
 impl Images {
     /// The files among `paths`, and the images at any depth of the folders among them.
@@ -28,10 +28,7 @@ impl Images {
             }
             files.extend(found);
         }
-        let names = files
-            .iter()
-            .map(|file| file.display().to_string())
-            .collect();
+        let names = files.iter().map(|file| path_text(file)).collect();
         let labels = 0..files.len();
         Ok(Self::new(
             Store::Files { root, paths: files },

@@ -3,24 +3,29 @@
 mod batch;
 mod builder;
 mod cache;
+mod fingerprint;
 mod loose;
 mod memory;
 mod mix;
 mod range;
 mod reader;
 mod store;
+mod subsets;
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
+use crate::text::{class_key, nearest, some_names};
 use crate::{Error, Result, Transform};
 pub use batch::PixelBatch;
 pub use builder::ImageLoaderBuilder;
 pub use cache::Cache;
+pub(crate) use fingerprint::{FINGERPRINT_BITS, Fingerprint};
 pub use memory::available_memory;
 pub use reader::OnBadImage;
 pub(crate) use store::{Packed, Store};
+pub(crate) use subsets::held_out_count;
 
 /// Labelled images: one split of an [`ImageData`](crate::ImageData). Clones are cheap.
 #[derive(Clone)]
@@ -28,6 +33,8 @@ pub struct Images {
     pub(crate) store: Arc<Store>,
     pub(crate) samples: Arc<[Sample]>,
     classes: Arc<[String]>,
+    /// Those of all items of the store, once they are wanted.
+    fingerprints: Arc<OnceLock<Box<[Fingerprint]>>>,
     /// The items that loaders have skipped.
     skipped: Arc<Mutex<HashSet<usize>>>,
 }
@@ -53,6 +60,7 @@ impl Images {
                 .map(|(item, label)| Sample { item, label })
                 .collect(),
             classes,
+            fingerprints: Arc::default(),
             skipped: Arc::default(),
         }
     }
@@ -77,6 +85,13 @@ impl Images {
         self.samples.iter().map(|sample| sample.label)
     }
 
+    /// How many images each class has.
+    pub fn class_counts(&self) -> Vec<usize> {
+        let mut counts = vec![0; self.classes.len()];
+        self.labels().for_each(|label| counts[label] += 1);
+        counts
+    }
+
     /// Each image's path, in order. In a file of many, an image is called `FILE#NUMBER`.
     pub fn paths(&self) -> impl ExactSizeIterator<Item = std::path::PathBuf> {
         self.samples
@@ -86,8 +101,9 @@ impl Images {
 
     /// The same images, labelled by the place of their class's name in `classes`.
     pub fn relabel(&self, classes: &[String]) -> Result<Self> {
-        let places: HashMap<_, _> = classes.iter().zip(0..).collect();
-        let labels: Vec<_> = self.classes.iter().map(|name| places.get(name)).collect();
+        let places: HashMap<_, _> = classes.iter().map(|it| class_key(it)).zip(0..).collect();
+        let place = |name: &String| places.get(&*class_key(name));
+        let labels: Vec<_> = self.classes.iter().map(place).collect();
         let relabel = |sample: &Sample| match labels[sample.label] {
             Some(&label) => Ok(Sample { label, ..*sample }),
             None => {
@@ -95,7 +111,7 @@ impl Images {
                 let cause = format!("{origin} has the class {name:?}, which the model lacks");
                 Err(Error::bad_input(cause).help(match nearest(name, classes) {
                     Some(near) => format!("the model has {near:?}"),
-                    None => format!("the model has {}", some_of(classes)),
+                    None => format!("the model has {}", some_names(classes)),
                 }))
             }
         };
@@ -132,35 +148,6 @@ impl Images {
         skipped.insert(item).then(|| skipped.len())
     }
 
-    /// Parts the images into the rest and a share of each class: those whose names hash lowest.
-    /// A class of two or more is on both sides.
-    pub(crate) fn hold_out(&self, share: f64) -> [Self; 2] {
-        let mut classes = vec![Vec::new(); self.classes.len()];
-        for (index, sample) in self.samples.iter().enumerate() {
-            classes[sample.label].push((self.store.name_hash(sample.item), index));
-        }
-        let mut is_held = vec![false; self.len()];
-        for class in classes.iter_mut().filter(|class| class.len() > 1) {
-            class.sort_unstable();
-            let held = ((class.len() as f64 * share).round() as usize).clamp(1, class.len() - 1);
-            class[..held]
-                .iter()
-                .for_each(|&(_, index)| is_held[index] = true);
-        }
-        [false, true].map(|side| {
-            let samples = self
-                .samples
-                .iter()
-                .zip(&is_held)
-                .filter(|&(_, &held)| held == side);
-            Self {
-                samples: samples.map(|(&sample, _)| sample).collect(),
-                skipped: Arc::default(),
-                ..self.clone()
-            }
-        })
-    }
-
     /// A few items from all over the list.
     pub(crate) fn spread(&self) -> impl Iterator<Item = usize> {
         let step = self.len().div_ceil(32).max(1);
@@ -176,26 +163,5 @@ impl fmt::Debug for Images {
             self.len(),
             self.store.origin().display()
         )
-    }
-}
-
-/// The name that `name` is probably another spelling of.
-pub(crate) fn nearest<'a>(name: &str, names: &'a [String]) -> Option<&'a String> {
-    let likeness = |other: &str| strsim::jaro(&name.to_lowercase(), &other.to_lowercase());
-    let best = names
-        .iter()
-        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-    best.filter(|best| likeness(best) > 0.8)
-}
-
-fn some_of(names: &[String]) -> String {
-    let shown: Vec<_> = names
-        .iter()
-        .take(5)
-        .map(|name| format!("{name:?}"))
-        .collect();
-    match names.len() - shown.len() {
-        0 => shown.join(", "),
-        more => format!("{} and {more} more", shown.join(", ")),
     }
 }

@@ -26,6 +26,7 @@ struct Settings {
     batch_size: usize,
     shuffle: bool,
     drop_last: bool,
+    even_last: bool,
     workers: usize,
     prefetch: usize,
 }
@@ -51,6 +52,7 @@ impl Loader<()> {
             batch_size: 32,
             shuffle: false,
             drop_last: false,
+            even_last: false,
             workers: cores(),
             prefetch: 4,
         };
@@ -66,12 +68,12 @@ impl<B> Loader<B> {
 
     /// How many batches [`iter`](Self::iter) yields for `pass`.
     pub fn batches(&self, pass: Pass) -> usize {
-        self.samples(pass).div_ceil(self.settings.batch_size)
+        pass.cuts(self.len, &self.settings).batches
     }
 
     /// How many samples [`iter`](Self::iter) yields for `pass`.
     pub fn samples(&self, pass: Pass) -> usize {
-        pass.samples(self.len, &self.settings)
+        pass.cuts(self.len, &self.settings).samples
     }
 
     /// The number of samples in the data set.
@@ -165,6 +167,14 @@ impl<D: Dataset> LoaderBuilder<D> {
         self
     }
 
+    /// Whether a training epoch's last two batches share their samples evenly, where the last would
+    /// be a third of a batch or less (no). A step on a few samples can undo an epoch's training,
+    /// most of all with batch norm.
+    pub fn even_last(mut self, even_last: bool) -> Self {
+        self.settings.even_last = even_last;
+        self
+    }
+
     /// Threads that read samples. With 0, the consumer reads each batch when it asks for it.
     pub fn workers(mut self, workers: usize) -> Self {
         self.settings.workers = workers;
@@ -204,8 +214,7 @@ impl<D: Dataset> LoaderBuilder<D> {
             collate: Box::new(collate),
         });
         let start = move |pass: Pass| -> Stream<B> {
-            let indices = pass.indices(len, &settings);
-            let plan = Plan::new(Arc::clone(&recipe), pass, indices, settings.batch_size);
+            let plan = Plan::new(Arc::clone(&recipe), pass, &settings);
             if settings.workers == 0 {
                 return Box::new((0..plan.batches()).map(move |batch| plan.load(batch)));
             }

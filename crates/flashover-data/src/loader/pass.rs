@@ -20,6 +20,27 @@ pub struct Pass {
     equal_batches: bool,
 }
 
+/// One rank's batches. A *turn* is a place in its list of samples.
+#[derive(Clone, Copy)]
+pub(super) struct Cuts {
+    pub samples: usize,
+    pub batches: usize,
+    /// That of a full batch.
+    pub size: usize,
+    /// The first turn of the last batch. All others begin at multiples of the size.
+    last_start: usize,
+}
+
+impl Cuts {
+    /// The turns that all ranks have for `batch`. The last batch may not fill them.
+    pub fn turns(&self, batch: usize) -> Range<usize> {
+        match batch + 1 < self.batches {
+            true => batch * self.size..self.last_start.min((batch + 1) * self.size),
+            false => self.last_start..self.last_start + self.size,
+        }
+    }
+}
+
 impl Pass {
     /// A training epoch. Every rank gets as many batches as the others, since they step together.
     /// One that has no sample left for the last step gets a batch whose
@@ -64,15 +85,36 @@ impl Pass {
         }
     }
 
-    /// How many of `len` samples this rank reads.
-    pub(super) fn samples(&self, len: usize, settings: &Settings) -> usize {
-        let (left, batch) = (len.saturating_sub(self.position), settings.batch_size);
+    /// How this rank's part of `len` samples is cut into batches.
+    pub(super) fn cuts(&self, len: usize, settings: &Settings) -> Cuts {
+        let (left, size) = (len.saturating_sub(self.position), settings.batch_size);
         let own = self.own_samples(len);
-        match (self.equal_batches, settings.drop_last) {
-            (true, true) => left / self.world / batch * batch,
-            (false, true) => own / batch * batch,
-            (true, false) if own.is_multiple_of(batch) => left.div_ceil(self.world),
+        let step = size.saturating_mul(self.world);
+        let (full_steps, rest) = (left / step, left % step);
+        let is_tiny = full_steps > 0 && (1..=step / 3).contains(&rest);
+        if self.equal_batches && settings.even_last && !settings.drop_last && is_tiny {
+            let half = (step + rest).div_ceil(2 * self.world);
+            if half < size {
+                return Cuts {
+                    samples: own,
+                    batches: full_steps + 1,
+                    size,
+                    last_start: (full_steps - 1) * size + half,
+                };
+            }
+        }
+        let samples = match (self.equal_batches, settings.drop_last) {
+            (true, true) => full_steps * size,
+            (false, true) => own / size * size,
+            (true, false) if own.is_multiple_of(size) => left.div_ceil(self.world),
             (_, false) => own,
+        };
+        let batches = samples.div_ceil(size);
+        Cuts {
+            samples,
+            batches,
+            size,
+            last_start: batches.saturating_sub(1) * size,
         }
     }
 
@@ -89,7 +131,7 @@ impl Pass {
         }
         // A filler is one of its step's own samples, which statistics shared with the others suit.
         let index = |turn| order[(self.position_after(turn, len) + self.rank).min(len - 1)];
-        (0..self.samples(len, settings)).map(index).collect()
+        (0..self.cuts(len, settings).samples).map(index).collect()
     }
 
     /// The position once every rank has had so many more `turns`.

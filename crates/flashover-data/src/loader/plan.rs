@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use flashover_profile::span;
 
-use super::{Loaded, Pass};
+use super::pass::Cuts;
+use super::{Loaded, Pass, Settings};
 use crate::random::{Stream, generator};
 use crate::{BoxError, Dataset, Error, Result, SampleRng};
 
@@ -22,33 +23,32 @@ pub(super) struct Plan<D: Dataset, B> {
     recipe: Arc<Recipe<D, B>>,
     pass: Pass,
     indices: Vec<usize>,
-    /// That of a full batch, and that of this rank's largest.
-    full_size: usize,
-    pub batch_size: usize,
+    cuts: Cuts,
 }
 
 impl<D: Dataset, B> Plan<D, B> {
-    pub fn new(
-        recipe: Arc<Recipe<D, B>>,
-        pass: Pass,
-        indices: Vec<usize>,
-        batch_size: usize,
-    ) -> Self {
+    pub fn new(recipe: Arc<Recipe<D, B>>, pass: Pass, settings: &Settings) -> Self {
+        let len = recipe.dataset.len();
         Self {
             recipe,
             pass,
-            full_size: batch_size,
-            batch_size: batch_size.min(indices.len().max(1)),
-            indices,
+            indices: pass.indices(len, settings),
+            cuts: pass.cuts(len, settings),
         }
     }
 
     pub fn batches(&self) -> usize {
-        self.indices.len().div_ceil(self.batch_size)
+        self.cuts.batches
+    }
+
+    /// No batch of this rank is larger.
+    pub fn batch_size(&self) -> usize {
+        self.cuts.size.min(self.indices.len().max(1))
     }
 
     pub fn turns(&self, batch: usize) -> Range<usize> {
-        batch * self.batch_size..self.indices.len().min((batch + 1) * self.batch_size)
+        let turns = self.cuts.turns(batch);
+        turns.start..turns.end.min(self.indices.len())
     }
 
     pub fn read(&self, turn: usize) -> Result<D::Item> {
@@ -67,7 +67,7 @@ impl<D: Dataset, B> Plan<D, B> {
         let mut rng = generator(Stream::Batch, self.pass.seed, self.pass.epoch, first);
         let collate = || (self.recipe.collate)(items, &mut rng);
         // Other ranks may have more turns in their last batch.
-        let (len, end) = (self.recipe.dataset.len(), turns.start + self.full_size);
+        let (len, end) = (self.recipe.dataset.len(), self.cuts.turns(batch).end);
         Ok(Loaded {
             batch: guarded(collate, || format!("collating batch {batch}"))?,
             samples: turns.len(),

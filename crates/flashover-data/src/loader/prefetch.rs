@@ -38,7 +38,8 @@ struct Shared<D: Dataset, B> {
 struct Window<T, B> {
     first: usize,
     slots: VecDeque<Slot<T, B>>,
-    next_turn: usize,
+    /// The batch and the turn that the next part begins at.
+    next: (usize, usize),
 }
 
 struct Slot<T, B> {
@@ -53,15 +54,15 @@ pub(super) fn start<D: Dataset, B: Send + 'static>(
     workers: usize,
     prefetch: usize,
 ) -> Result<Prefetcher<D, B>> {
-    let workers = workers.min(plan.batches() * plan.batch_size).max(1);
+    let workers = workers.min(plan.batches() * plan.batch_size()).max(1);
     let shared = Arc::new(Shared {
-        part_size: plan.batch_size.div_ceil(workers),
-        capacity: prefetch.max(workers.div_ceil(plan.batch_size)),
+        part_size: plan.batch_size().div_ceil(workers),
+        capacity: prefetch.max(workers.div_ceil(plan.batch_size())),
         plan,
         window: Mutex::new(Window {
             first: 0,
             slots: VecDeque::new(),
-            next_turn: 0,
+            next: (0, 0),
         }),
         room: Condvar::new(),
         ready: Condvar::new(),
@@ -114,16 +115,14 @@ impl<D: Dataset, B> Shared<D, B> {
 
     /// Waits for room in the window, and takes the next part.
     fn claim(&self) -> Option<(usize, Range<usize>)> {
-        let batch_size = self.plan.batch_size;
         let is_full = |window: &mut Window<_, _>| {
-            window.next_turn / batch_size - window.first >= self.capacity && !self.is_stopped()
+            window.next.0 - window.first >= self.capacity && !self.is_stopped()
         };
         let mut window = self
             .room
             .wait_while(self.lock(), is_full)
             .expect(NO_USER_CODE);
-        let start = window.next_turn;
-        let batch = start / batch_size;
+        let (batch, start) = window.next;
         if self.is_stopped() || batch >= self.plan.batches() {
             return None;
         }
@@ -136,11 +135,7 @@ impl<D: Dataset, B> Shared<D, B> {
             });
         }
         let end = turns.end.min(start + self.part_size);
-        window.next_turn = if end == turns.end {
-            (batch + 1) * batch_size
-        } else {
-            end
-        };
+        window.next = (batch + usize::from(end == turns.end), end);
         Some((batch, start..end))
     }
 
@@ -159,7 +154,7 @@ impl<D: Dataset, B> Shared<D, B> {
             (slot.missing == 0).then(|| mem::take(&mut slot.parts))?
         };
         parts.sort_unstable_by_key(|(start, _)| *start);
-        let all = Vec::with_capacity(self.plan.batch_size);
+        let all = Vec::with_capacity(self.plan.batch_size());
         Some(parts.into_iter().try_fold(all, |mut all, (_, part)| {
             all.extend(part?);
             Ok(all)

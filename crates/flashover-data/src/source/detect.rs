@@ -1,14 +1,16 @@
 //! Finding out what a path holds.
 
+use std::collections::HashSet;
 use std::fs;
 use std::path::Path;
 
-use super::{ImageData, cifar, folders, idx};
+use super::{ImageData, cifar, folders, idx, layout};
 use crate::{Error, Result};
 
 type Open = fn(&Path) -> Result<ImageData>;
 
-pub(super) fn open(path: &Path) -> Result<ImageData> {
+/// `known` has the keys of the classes that the folders are expected to have, if any are.
+pub(super) fn open(path: &Path, known: &HashSet<String>) -> Result<ImageData> {
     let metadata = fs::metadata(path).map_err(|cause| {
         Error::reading(path, cause).help(
             "DATA is a folder, a CIFAR archive, or one of demo, cifar10, cifar100, mnist and fashion-mnist",
@@ -21,7 +23,10 @@ pub(super) fn open(path: &Path) -> Result<ImageData> {
         return open(path);
     }
     let names = folders::subfolders(path)?;
-    if let Some(data) = folders::open_splits(path, &names)? {
+    if layout::are_known_classes(path, &names, known) {
+        return layout::open_classes(path, known);
+    }
+    if let Some(data) = layout::open_splits(path, &names, known)? {
         return Ok(data);
     }
 
@@ -38,7 +43,10 @@ pub(super) fn open(path: &Path) -> Result<ImageData> {
         nested.extend(archives.map(|archive| (cifar::open_archive as Open, archive)));
     }
     match nested.as_slice() {
-        [] => folders::open_classes(path),
+        [] => match layout::wrapper(path, &names) {
+            Some(inner) => open(&inner, known),
+            None => layout::open_classes(path, known),
+        },
         [(open, child)] => open(child),
         [(_, first), (_, second), ..] => {
             let cause = format!("{} holds more than one data set", path.display());

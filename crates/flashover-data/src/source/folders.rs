@@ -1,5 +1,6 @@
 //! Data sets with one folder for each class.
 
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{ErrorKind, Read};
@@ -8,13 +9,10 @@ use std::sync::Arc;
 
 use walkdir::WalkDir;
 
-use super::{ImageData, Part};
 use crate::decode::Format;
-use crate::images::{Store, nearest};
+use crate::images::Store;
+use crate::text::{class_key, nearest};
 use crate::{Error, Images, Result};
-
-/// In the order of [`Split`](super::Split), and in any case.
-const SPLIT_NAMES: [&[&str]; 3] = [&["train"], &["val", "valid", "validation"], &["test"]];
 
 /// What operating systems and tools leave behind, beside names that start with a dot.
 const LITTER: [&str; 7] = [
@@ -53,45 +51,14 @@ pub(crate) fn subfolders(folder: &Path) -> Result<Vec<String>> {
     Ok(names)
 }
 
-/// Opens `root` if some of its folders, which are `names`, are splits.
-pub(super) fn open_splits(root: &Path, names: &[String]) -> Result<Option<ImageData>> {
-    let mut splits = SPLIT_NAMES.map(|spellings| {
-        let find = |spelling: &&str| {
-            names
-                .iter()
-                .find(|name| name.eq_ignore_ascii_case(spelling))
-        };
-        spellings.iter().find_map(find).map(|name| root.join(name))
-    });
-    let Some(first) = splits.iter().flatten().next() else {
-        return Ok(None);
-    };
-    let classes = subfolders(first)?;
-    if classes.is_empty() {
-        // Beside "bus" and "car", a folder of images called "train" is a class.
-        let is_all_splits = splits.iter().flatten().count() == names.len();
-        return if is_all_splits {
-            Err(no_classes(first))
-        } else {
-            Ok(None)
-        };
-    }
-    // Competitions ship a test folder without labels.
-    splits[2].take_if(|test| subfolders(test).is_ok_and(|classes| classes.is_empty()));
-    let parts = splits.map(|folder| folder.map(Part::Folder));
-    Ok(Some(ImageData::new(root, classes.into(), parts)))
+/// The classes of `folder`: its folders, of which those that differ only in Unicode form are one.
+pub(super) fn classes_in(folder: &Path) -> Result<Vec<String>> {
+    let (mut names, mut keys) = (subfolders(folder)?, HashSet::new());
+    names.retain(|name| keys.insert(class_key(name).into_owned()));
+    Ok(names)
 }
 
-pub(super) fn open_classes(root: &Path) -> Result<ImageData> {
-    let classes = subfolders(root)?;
-    if classes.is_empty() {
-        return Err(no_classes(root));
-    }
-    let parts = [Some(Part::Folder(root.into())), None, None];
-    Ok(ImageData::new(root, classes.into(), parts))
-}
-
-fn no_classes(root: &Path) -> Error {
+pub(super) fn no_classes(root: &Path) -> Error {
     let cause = format!("{} has no class folders", root.display());
     let example = root.join("cat").join("1.jpg");
     let help = format!(
@@ -108,9 +75,10 @@ pub(super) fn list(root: &Path, reference: &Path, classes: &Arc<[String]>) -> Re
         return Err(no_classes(root));
     }
     let (mut paths, mut labels) = (Vec::new(), Vec::new());
+    let places: HashMap<_, _> = classes.iter().map(|it| class_key(it)).zip(0..).collect();
     for name in names {
         let found = images_of(root, &name)?;
-        match classes.binary_search(&name) {
+        match places.get(&*class_key(&name)) {
             _ if found.is_empty() && root == reference => {
                 let cause = format!(
                     "the class folder {} has no images",
@@ -119,8 +87,8 @@ pub(super) fn list(root: &Path, reference: &Path, classes: &Arc<[String]>) -> Re
                 return Err(Error::bad_input(cause).help("add images to it, or remove it"));
             }
             _ if found.is_empty() => {}
-            Ok(label) => labels.resize(labels.len() + found.len(), label),
-            Err(_) => return Err(unknown_class(root, reference, &name, classes)),
+            Some(&label) => labels.resize(labels.len() + found.len(), label),
+            None => return Err(unknown_class(root, reference, &name, classes)),
         }
         paths.extend(found);
     }

@@ -6,13 +6,14 @@ pub mod download;
 pub(crate) mod folders;
 mod gzip;
 mod idx;
+mod layout;
 mod pickle;
 
 use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 
 use crate::choice::choice;
-use crate::{Error, Images, Result};
+use crate::{DataRecord, Division, Error, Images, Result, class_key};
 use download::{Downloader, Published};
 
 const DEMO: &str = "demo";
@@ -38,7 +39,9 @@ pub struct ImageData {
     classes: Arc<[String]>,
     /// In the order of [`Split`].
     parts: [Option<Part>; 3],
+    /// Whether it still lacks a validation split of its own, and none has been held out.
     needs_hold_out: bool,
+    warnings: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -59,15 +62,24 @@ impl ImageData {
     /// Opens `data`, which is one of:
     ///
     /// - `demo`, a subset of Fashion-MNIST that is built in;
-    /// - a folder with `train/` and `val/` or `test/`, each with a folder for each class;
+    /// - a folder with `train/` and `val/` or `test/`, under any of their usual names, each with a
+    ///   folder for each class;
     /// - a folder of class folders;
+    /// - a folder that only wraps one of these, as an archive leaves it;
     /// - CIFAR-10 or CIFAR-100 in either edition: the folder, its parent or the `.tar.gz`;
     /// - a folder of IDX files, gzipped or not, or its parent;
     /// - `cifar10`, `cifar100`, `mnist` or `fashion-mnist`, unless that path exists. These are
     ///   downloaded once, from `FLASHOVER_MIRROR` if it is set, into `FLASHOVER_CACHE` or the
     ///   user's cache folder.
     pub fn open(data: impl AsRef<Path>) -> Result<Self> {
+        Self::open_with_classes(data, &[])
+    }
+
+    /// Like [`open`](Self::open), but folders that are named like `classes` are class folders,
+    /// whatever else they look like.
+    pub fn open_with_classes(data: impl AsRef<Path>, classes: &[String]) -> Result<Self> {
         let data = data.as_ref();
+        let known = &classes.iter().map(|it| class_key(it).into()).collect();
         if data.as_os_str() == DEMO {
             return Ok(Self {
                 kind: Kind::Demo,
@@ -75,8 +87,8 @@ impl ImageData {
             });
         }
         match Published::named(data) {
-            Some(published) => detect::open(&Downloader::from_env()?.fetch(published)?),
-            None => detect::open(data),
+            Some(published) => detect::open(&Downloader::from_env()?.fetch(published)?, known),
+            None => detect::open(data, known),
         }
     }
 
@@ -94,8 +106,22 @@ impl ImageData {
             origin: origin.into(),
             kind: Kind::Other,
             classes,
-            needs_hold_out: matches!(parts, [_, None, None]),
+            needs_hold_out: matches!(parts, [Some(_), None, None | Some(Part::Folder(_))]),
             parts,
+            warnings: Vec::new(),
+        }
+    }
+
+    /// What a user should know about how its folders were read, such as which are not used.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    /// The folder that holds a split's class folders, unless its images are listed already.
+    pub fn folder(&self, split: Split) -> Option<&Path> {
+        match &self.parts[split as usize] {
+            Some(Part::Folder(root)) => Some(root),
+            _ => None,
         }
     }
 
@@ -126,30 +152,36 @@ impl ImageData {
         sides.get(sides.len() / 2).copied()
     }
 
-    /// Makes a validation split of `share` of each class, unless there is one already.
+    /// Holds `share` of each class out of the training split to validate, unless there is a
+    /// validation split already. CIFAR and IDX files stay as they are.
     ///
     /// It takes the files whose relative paths hash lowest, so it does not depend on a seed, and
-    /// an added file moves at most one other. With a share of 0 there is no validation split.
+    /// an added file moves at most one other. Identical files stay on one side. With a share of 0
+    /// there is no validation split.
     pub fn hold_out(mut self, share: f64) -> Result<Self> {
         if !(0.0..1.0).contains(&share) {
             let cause = format!("the validation share must be from 0 to below 1, not {share}");
             return Err(Error::bad_input(cause));
         }
         if self.needs_hold_out && share > 0.0 {
-            let [train, validation] = self.split(Split::Train)?.hold_out(share);
-            if validation.is_empty() {
-                let origin = self.origin.display();
-                let cause = format!("no class of {origin} has an image to spare for validation");
-                return Err(Error::bad_input(cause).help("add images, or use `--val-split 0`"));
-            }
-            self.parts = [
-                Some(Part::Listed(train)),
-                Some(Part::Listed(validation)),
-                None,
-            ];
+            let division = Division::new(&self, Split::Train, share, &DataRecord::default())?;
+            self.parts[0] = Some(Part::Listed(division.training));
+            self.parts[1] = division.validation.map(Part::Listed);
         }
         self.needs_hold_out = false;
         Ok(self)
+    }
+
+    /// Whether it has this very split, so that no other stands in for it.
+    pub fn has_own(&self, split: Split) -> bool {
+        self.parts[split as usize].is_some()
+    }
+
+    /// The images of all its splits.
+    pub fn all(&self) -> Result<Images> {
+        let mut splits = self.parts().map(|(split, _)| self.split(split));
+        let first = splits.next().expect("a data set has a split")?;
+        splits.try_fold(first, |all, next| all.chain(&next?))
     }
 
     /// Whether [`split`](Self::split) has something to give.
@@ -157,17 +189,17 @@ impl ImageData {
         self.part(split).is_some()
     }
 
-    /// Lists a split's images. Without a validation split, the test split validates too.
-    ///
-    /// A data set that is not divided gives all of them for any split,
-    /// until [`hold_out`](Self::hold_out) divides it.
+    /// Lists a split's images. Until [`hold_out`](Self::hold_out) is called, the test split stands
+    /// in for a missing validation split, and a data set that has neither gives all its images for
+    /// any split.
     pub fn split(&self, split: Split) -> Result<Images> {
         match self.part(split) {
             Some(Part::Listed(images)) => Ok(images.clone()),
             Some(Part::Folder(root)) => {
                 let reference = match self.parts.iter().flatten().next() {
                     Some(Part::Folder(first)) => first,
-                    _ => root,
+                    Some(Part::Listed(first)) => first.store.origin(),
+                    None => root,
                 };
                 folders::list(root, reference, &self.classes)
             }
@@ -183,9 +215,12 @@ impl ImageData {
     fn part(&self, split: Split) -> Option<&Part> {
         let [train, validation, test] = self.parts.each_ref().map(Option::as_ref);
         match split {
-            _ if self.needs_hold_out => train,
+            _ if self.needs_hold_out && test.is_none() => train,
             Split::Train => train,
-            Split::Validation => validation.or(test),
+            // After a hold-out of nothing, a folder of test images must not steer training.
+            Split::Validation => validation.or(test.filter(|test| {
+                self.needs_hold_out || train.is_none() || matches!(test, Part::Listed(_))
+            })),
             Split::Test => test,
         }
     }

@@ -122,25 +122,14 @@ fn a_class_only_in_validation_is_an_error_that_suggests_the_near_one() {
 }
 
 #[test]
-fn the_test_split_validates_only_when_nothing_else_does() {
-    let tree = Tree::of(&["train/a/1.png", "test/a/1.png"]);
-    let validation = || {
-        tree.names(
-            &tree
-                .open()
-                .hold_out(0.5)
-                .unwrap()
-                .split(Split::Validation)
-                .unwrap(),
-        )
-    };
-    assert_eq!(validation(), ["test/a/1.png"]);
-    tree.write("val/a/1.png", grey(0));
-    assert_eq!(validation(), ["val/a/1.png"]);
-    assert_eq!(
-        tree.names(&tree.open().split(Split::Test).unwrap()),
-        ["test/a/1.png"]
-    );
+fn validation_is_held_out_of_training_rather_than_taken_from_the_test_split() {
+    let tree = Tree::of(&["train/a/1.png", "train/a/2.png", "test/a/1.png"]);
+    let names = |split| tree.names(&tree.open().hold_out(0.5).unwrap().split(split).unwrap());
+    assert!(names(Split::Validation)[0].starts_with("train/a/"));
+    assert_eq!(names(Split::Test), ["test/a/1.png"]);
+    assert!(!tree.open().hold_out(0.0).unwrap().has(Split::Validation));
+    tree.write("val/a/1.png", grey(9));
+    assert_eq!(names(Split::Validation), ["val/a/1.png"]);
 }
 
 #[test]

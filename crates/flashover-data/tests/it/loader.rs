@@ -215,3 +215,34 @@ fn prefetch_is_bounded_and_dropping_ends_the_workers() {
         "a worker still holds the data set"
     );
 }
+
+proptest! {
+    #![proptest_config(crate::common::cases(256))]
+
+    #[test]
+    fn evened_batches_have_no_tiny_last_one_and_resume_from_any_step(
+        len in 1..200usize, size in 1..24usize, world in 1..5usize, workers in 0..3usize,
+    ) {
+        let builder = Loader::builder(Vec::from_iter(0..len)).batch_size(size).workers(workers);
+        let loader = builder.shuffle(true).even_last(true).build();
+        let read = |pass| Vec::from_iter(loader.iter(pass).map(Result::unwrap));
+        let (mut seen, mut weights) = (Vec::new(), vec![0.0; len.div_ceil(size * world)]);
+        for rank in 0..world {
+            let pass = Pass::training(1, 0).shard(rank, world);
+            let batches = read(pass);
+            assert_eq!([batches.len(), loader.batches(pass)], [weights.len(); 2]);
+            for (step, loaded) in batches.iter().enumerate() {
+                let least = if len >= size * world && size > 2 { size / 3 } else { 0 };
+                assert!((least.max(1)..=size).contains(&loaded.samples));
+                weights[step] += loaded.weight;
+                seen.extend(loaded.batch.iter().copied().filter(|_| loaded.weight > 0.0));
+                let rest = read(pass.start_at(loaded.position));
+                let expected = batches[step + 1..].iter().map(|it| &it.batch);
+                assert!(rest.iter().map(|it| &it.batch).eq(expected));
+            }
+        }
+        seen.sort_unstable();
+        assert_eq!(seen, Vec::from_iter(0..len));
+        assert!(weights.iter().all(|sum: &f64| (sum - 1.0).abs() < 1e-9));
+    }
+}

@@ -5,6 +5,8 @@ mod check;
 mod common;
 mod decoding;
 mod folders;
+mod layouts;
 mod loader;
 mod packed;
+mod record;
 mod transforms;
