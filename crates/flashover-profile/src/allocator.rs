@@ -3,6 +3,7 @@
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::cell::Cell;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 /// Smaller blocks are nearly all of the calls and nearly none of the bytes. Leaving them out makes
@@ -11,13 +12,21 @@ const SMALLEST: usize = 1024;
 
 static IN_USE: AtomicUsize = AtomicUsize::new(0);
 
+static ON_EXHAUSTION: OnceLock<fn()> = OnceLock::new();
+
+/// Has a [`CountingAllocator`] call `last_words` when it cannot allocate, which otherwise aborts the
+/// process. They must not allocate.
+pub fn on_exhaustion(last_words: fn()) {
+    ON_EXHAUSTION.get_or_init(|| last_words);
+}
+
 thread_local! {
     // Constant and without a destructor, so that using it never allocates.
     static TRAFFIC: Cell<[u64; 2]> = const { Cell::new([0; 2]) };
 }
 
 /// The bytes that the whole process holds. It is 0 without a [`CountingAllocator`].
-pub(crate) fn in_use() -> u64 {
+pub fn in_use() -> u64 {
     IN_USE.load(Ordering::Relaxed) as u64
 }
 
@@ -47,7 +56,9 @@ impl<A> CountingAllocator<A> {
 
 #[inline]
 fn count_allocated(block: *mut u8, size: usize) -> *mut u8 {
-    if size >= SMALLEST && !block.is_null() {
+    if block.is_null() {
+        ON_EXHAUSTION.get().inspect(|last_words| last_words());
+    } else if size >= SMALLEST {
         IN_USE.fetch_add(size, Ordering::Relaxed);
         let [allocated, freed] = TRAFFIC.get();
         TRAFFIC.set([allocated + size as u64, freed]);

@@ -24,6 +24,7 @@ mod profiler;
 mod record;
 mod store;
 mod table;
+mod text;
 mod trace;
 mod verdict;
 
@@ -38,6 +39,7 @@ pub use verdict::{Bottleneck, Verdict};
 // For Flashover's own ops, loaders and loops. Any release may change these.
 #[doc(hidden)]
 pub use {
+    allocator::{in_use, on_exhaustion},
     breakdown::Times,
     capture::Capture,
     machine::Machine,
@@ -46,4 +48,5 @@ pub use {
         Backward, Helper, Module, Recording, detail, device_memory, is_recording, module,
         module_at, module_path, op, step,
     },
+    text::{printable, printable_lines},
 };

@@ -10,6 +10,8 @@ use crate::op::Cost;
 pub struct Machine {
     /// Whether the device is a GPU.
     pub gpu: bool,
+    /// Whether this build could use one.
+    pub supports_gpu: bool,
     /// Whether products are computed in 16 bits.
     pub mixed_precision: bool,
     /// What the device was measured to do at most.

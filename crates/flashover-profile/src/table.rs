@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{OpRow, Phase, Profile, Stage};
+use crate::{OpRow, Phase, Profile, Stage, printable};
 
 /// Spans that the trainer opens around a task's computation. What they spend outside named ops is
 /// where Burn's own ops are.
@@ -19,15 +19,6 @@ impl OpRow {
             (false, false) => format!("[{}]", self.name),
         }
     }
-}
-
-/// Keeps a name on its line, and from steering the terminal.
-fn printable(text: &str) -> String {
-    let escape = |letter: char| match letter.is_control() {
-        true => letter.escape_default().to_string(),
-        false => letter.to_string(),
-    };
-    text.chars().map(escape).collect()
 }
 
 fn time(seconds: f64) -> String {
@@ -199,6 +190,8 @@ impl Profile {
 
 impl fmt::Display for Profile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let verdict = &self.breakdown.verdict.lines;
+        writeln!(f, "{}\n", verdict.join("\n"))?;
         self.write_phases(f)?;
         for stage in &self.stages {
             self.write_ops(f, stage)?;
@@ -232,6 +225,10 @@ impl fmt::Display for Profile {
         for trace in &self.traces {
             writeln!(f, "Trace: {}", trace.display())?;
         }
-        write!(f, "\n{}", self.breakdown.verdict.lines.join("\n"))
+        // Tables of ops push the top off the screen.
+        match verdict.first().filter(|_| !self.stages.is_empty()) {
+            Some(finding) => write!(f, "\n{finding} The advice is at the top."),
+            None => Ok(()),
+        }
     }
 }

@@ -107,9 +107,9 @@ impl Verdict {
 fn remedies(machine: &Machine, last: &str) -> String {
     match (machine.gpu, machine.mixed_precision) {
         // Mixed precision saves memory on a CPU, but no time.
-        (false, _) => format!("--device gpu, or {last}"),
+        (false, _) if machine.supports_gpu => format!("--device gpu, or {last}"),
         (true, false) => format!("--precision 16-mixed, or {last}"),
-        (true, true) => last.into(),
+        _ => last.into(),
     }
 }
 
@@ -150,11 +150,7 @@ fn on_side_tasks(times: &Times) -> impl Iterator<Item = String> {
             "Validating",
             "--check-val-every-n-epoch or --limit-val-batches",
         ),
-        (
-            times.saving,
-            "Saving",
-            "an --out on a faster disk, or --no-checkpoints",
-        ),
+        (times.saving, "Saving", "an --out on a faster disk"),
     ];
     tasks.into_iter().filter_map(|(time, task, advice)| {
         let share = share(time, times.total());

@@ -39,6 +39,15 @@ impl FromStr for Choice {
 }
 
 impl Choice {
+    /// The GPU with this number, through the same API if one is named.
+    #[must_use]
+    pub fn gpu(self, index: usize) -> Self {
+        match self.0 {
+            Wish::Gpu(api, _) => Self(Wish::Gpu(api, index)),
+            Wish::Auto | Wish::Cpu => Self(Wish::Gpu(None, index)),
+        }
+    }
+
     /// The adapter, or `None` for the CPU. A GPU that was asked for and is missing is an error.
     ///
     /// `auto` and `gpu` never take a software adapter.

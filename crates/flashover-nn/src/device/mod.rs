@@ -49,3 +49,7 @@ pub fn show_tuning() {
     #[cfg(feature = "accelerated")]
     tuning::show();
 }
+
+/// Whether this build has a back end for any GPU.
+#[doc(hidden)]
+pub const SUPPORTS_GPUS: bool = cfg!(feature = "accelerated");

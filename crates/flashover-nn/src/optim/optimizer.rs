@@ -179,6 +179,12 @@ impl Optimizer {
             .observe(value, self.rule.rates().lr, &mut self.plateau);
     }
 
+    /// Has a plateau schedule compare later values only with each other.
+    #[doc(hidden)]
+    pub fn forget_observed(&mut self) {
+        self.plateau.forget_best();
+    }
+
     /// Whether only [`step_with`](Self::step_with) can step it, as with L-BFGS.
     pub fn needs_closure(&self) -> bool {
         matches!(self.rule, Rule::Lbfgs(_))

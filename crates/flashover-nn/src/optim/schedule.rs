@@ -85,6 +85,13 @@ pub(super) struct Plateau {
     cuts: i32,
 }
 
+impl Plateau {
+    /// Keeps the cuts that were made.
+    pub fn forget_best(&mut self) {
+        (self.best, self.bad_epochs) = (None, 0);
+    }
+}
+
 impl Schedule {
     fn new(shape: Shape) -> Self {
         Self {
@@ -102,6 +109,12 @@ impl Schedule {
     /// Half a cosine wave down to 0, moving every step: `CosineAnnealingLR`.
     pub fn cosine() -> Self {
         Self::new(Shape::Cosine)
+    }
+
+    /// Half a cosine wave down to the share `floor` of the rate over so many `epochs`, moving every
+    /// epoch: `CosineAnnealingLR` as Lightning steps it. Like that, it then rises again.
+    pub fn cosine_by_epoch(epochs: usize, floor: f64) -> Self {
+        Self::custom(move |progress| anneal(1.0, floor, progress.epoch() as f64 / epochs as f64))
     }
 
     /// Up from 1/25 of the rate over 30% of the steps, then down to nearly 0, while momentum goes
