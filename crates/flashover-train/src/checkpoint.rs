@@ -11,7 +11,8 @@ use crate::error::require;
 use crate::tracker::Tracker;
 use crate::{Result, bad_input, run_folder};
 
-const VERSION: u64 = 1;
+/// Format 1 lacks `validation_id`, and leaves tasks to make up for what they did not store then.
+const VERSION: u64 = 2;
 const HEADER: &str = "flashover_checkpoint";
 const AVERAGED: &str = "__averaged__";
 const OPTIMIZERS: &str = "__optimizers__";
@@ -46,6 +47,7 @@ pub(crate) struct Header {
     pub metrics: Tracker,
     pub hyperparameters: Option<Value>,
     pub metadata: BTreeMap<String, Value>,
+    pub validation_id: Option<String>,
 }
 
 impl Header {
@@ -58,6 +60,7 @@ impl Header {
             metrics,
             hyperparameters: None,
             metadata: BTreeMap::new(),
+            validation_id: None,
         }
     }
 
@@ -67,8 +70,10 @@ impl Header {
         let header: Value = serde_json::from_str(text).map_err(damaged)?;
         let version = &header["version"];
         require!(
-            *version == VERSION,
-            "{shown} has format version {version}, and this release reads version {VERSION}\n  help: upgrade Flashover"
+            version
+                .as_u64()
+                .is_some_and(|it| (1..=VERSION).contains(&it)),
+            "{shown} has format version {version}, and this release reads up to version {VERSION}\n  help: upgrade Flashover"
         );
         // The seed and the task's own values may be any number.
         for part in ["position", "optimizers", "metrics"] {
@@ -93,10 +98,14 @@ impl Checkpoint {
     /// Reads a safetensors file. A run folder stands for its best checkpoint, or else its last.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = run_folder::best_checkpoint(path.as_ref())?;
-        let mut dict = StateDict::read(&path)?;
+        Self::read_file(&path).map_err(|error| run_folder::with_way_on(error, &path))
+    }
+
+    fn read_file(path: &Path) -> Result<Self> {
+        let mut dict = StateDict::read(path)?;
         let header = dict.metadata_mut().remove(HEADER);
         Ok(Self {
-            header: header.map(|text| Header::parse(&text, &path)).transpose()?,
+            header: header.map(|text| Header::parse(&text, path)).transpose()?,
             averaged: dict.unnest(AVERAGED),
             optimizers: dict.unnest(OPTIMIZERS),
             callbacks: dict.unnest(CALLBACKS),
@@ -146,6 +155,11 @@ impl Checkpoint {
     /// What [`TrainerBuilder::metadata`](crate::TrainerBuilder::metadata) stored under `key`.
     pub fn metadata(&self, key: &str) -> Option<&Value> {
         self.header.as_ref()?.metadata.get(key)
+    }
+
+    /// What [`Task::on_save_checkpoint`](crate::Task::on_save_checkpoint) added.
+    pub fn task_state(&self) -> &StateDict {
+        &self.task
     }
 
     /// The weights to evaluate or export: the averaged ones, where the run kept them.

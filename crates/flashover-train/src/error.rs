@@ -55,7 +55,8 @@ pub(crate) fn is_silent() -> bool {
 
 /// Prints a line on stderr. Unlike `eprintln!`, it survives a closed pipe.
 pub(crate) fn tell_anyway(line: impl Display) {
-    let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+    let text = flashover_profile::printable_lines(&format!("{line}\n"));
+    let _ = io::stderr().write_all(text.as_bytes());
 }
 
 pub(crate) fn tell(line: impl Display) {

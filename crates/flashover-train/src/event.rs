@@ -8,6 +8,7 @@ use std::time::Duration;
 use flashover_nn::optim::{Average, Optimizer};
 use flashover_nn::state::Weights;
 
+use crate::run_folder::BEST;
 use crate::tracker::Tracker;
 use crate::trainer::AnyTask;
 use crate::{Metrics, Output, Step, Task};
@@ -66,6 +67,10 @@ pub(crate) struct Shared {
     pub resumed: bool,
     /// Whether the folder holds the earlier checkpoints of the resumed run.
     pub same_folder: bool,
+    /// Whether the run is resumed with other validation data.
+    pub new_validation: bool,
+    /// Whether the folder's best checkpoint cannot be compared with those to come.
+    pub sets_best_aside: bool,
     pub to_save: Vec<String>,
     pub to_remove: Vec<String>,
     pub best: Option<f64>,
@@ -134,6 +139,17 @@ impl<'a> Context<'a> {
     /// Whether the fit continues from a checkpoint.
     pub fn is_resumed(&self) -> bool {
         self.shared.resumed
+    }
+
+    /// Whether it continues with another [`validation_id`](crate::TrainerBuilder::validation_id),
+    /// so that metrics cannot be compared with the earlier ones.
+    pub fn has_new_validation(&self) -> bool {
+        self.shared.new_validation
+    }
+
+    /// At [`Event::MetricsReady`], whether an earlier callback has found these metrics the best yet.
+    pub fn is_best(&self) -> bool {
+        self.shared.to_save.iter().any(|name| name == BEST)
     }
 
     /// Saves `checkpoints/NAME.safetensors` once the current step and its validation are done.

@@ -30,7 +30,7 @@ pub use loggers::{Logger, Row};
 pub use metrics::{Logged, Metrics, Scalar};
 pub use ranks::{Bucket, DataParallel, Strategy};
 pub use restore::FromHyperparameters;
-pub use run_folder::Resume;
+pub use run_folder::{Resume, config_of, second_choice};
 pub use sequence::Sequence;
 pub use step::{Output, Stage, Step};
 pub use task::Task;

@@ -1,17 +1,19 @@
 //! Choosing, creating and locking the folder of a run.
 
 use std::fs::{self, File, TryLockError};
-use std::io::ErrorKind;
+use std::io::{BufRead, BufReader, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context as _;
 use flashover_nn::state::write_atomically;
+use flashover_profile::Breakdown;
 
-use crate::error::{require, warn};
-use crate::{Result, bad_input};
+use crate::error::{require, tell, warn};
+use crate::{Error, Result, bad_input};
 
-const RUNS: &str = "runs";
 const CHECKPOINTS: &str = "checkpoints";
+pub(crate) const CONFIG: &str = "config.yaml";
+pub(crate) const TABLES: &str = "profile.txt";
 pub(crate) const METRICS: &str = "metrics.csv";
 pub(crate) const TRACES: &str = "traces";
 pub(crate) const LAST: &str = "last";
@@ -24,7 +26,8 @@ pub enum Resume {
     /// None: the run starts fresh.
     #[default]
     No,
-    /// The last one in the folder given to `out`. If there is none, the run starts fresh.
+    /// The last one in the folder given to `out`. If that has no checkpoint at all, the run starts
+    /// fresh.
     Auto,
     /// This file, or this run folder's last one. A run's last checkpoint continues in its own
     /// folder, and any other in a new one.
@@ -32,6 +35,15 @@ pub enum Resume {
 }
 
 impl Resume {
+    /// What the value of `--resume` stands for.
+    pub(crate) fn named(path: Option<PathBuf>) -> Self {
+        match path {
+            Some(path) if path == Path::new("auto") => Self::Auto,
+            Some(path) => Self::From(path),
+            None => Self::No,
+        }
+    }
+
     /// The file that a fit into `out` would continue from.
     pub fn checkpoint(&self, out: Option<&Path>) -> Result<Option<PathBuf>> {
         match (self, out) {
@@ -40,7 +52,11 @@ impl Resume {
                 "resuming with `auto` needs a folder to look in\n  help: give one with --out",
             )),
             (Self::Auto, Some(out)) => {
-                Ok(Some(checkpoint_in(out, LAST)).filter(|last| last.exists()))
+                let last = checkpoint_in(out, LAST);
+                match last.exists() || other_checkpoint(&last).is_some() {
+                    true => Self::From(last).checkpoint(None),
+                    false => Ok(None),
+                }
             }
             (Self::From(path), _) => {
                 let file = if path.is_dir() {
@@ -48,11 +64,13 @@ impl Resume {
                 } else {
                     path.clone()
                 };
-                require!(
-                    file.exists(),
-                    "cannot resume from {}: there is no such file",
-                    file.display()
-                );
+                if !file.exists() {
+                    let cause = format!(
+                        "cannot resume from {}: there is no such file",
+                        file.display()
+                    );
+                    return Err(with_way_on(bad_input(cause), &file));
+                }
                 Ok(Some(file))
             }
         }
@@ -61,6 +79,51 @@ impl Resume {
 
 fn checkpoint_in(folder: &Path, name: &str) -> PathBuf {
     folder.join(CHECKPOINTS).join(format!("{name}.safetensors"))
+}
+
+/// The best checkpoint beside `file`, or else the newest, if `file` is among a run's checkpoints.
+fn other_checkpoint(file: &Path) -> Option<PathBuf> {
+    let folder = file.parent().filter(|it| it.ends_with(CHECKPOINTS))?;
+    let others = files_in(folder, "safetensors").filter(|other| other != file);
+    others.max_by_key(|other| {
+        let is_best = other.file_stem().is_some_and(|stem| stem == BEST);
+        (is_best, other.metadata().and_then(|it| it.modified()).ok())
+    })
+}
+
+/// Adds to the `error` about a lost checkpoint the other one that its run still has.
+pub(crate) fn with_way_on(error: Error, lost: &Path) -> Error {
+    match other_checkpoint(lost).filter(|_| !error.to_string().contains("help: ")) {
+        Some(other) => bad_input(format_args!(
+            "{error:#}\n  help: the run still has {}; give that to --resume to go on in a new folder, or to --weights",
+            other.display()
+        )),
+        None => error,
+    }
+}
+
+/// Where a run keeps the file `name` if a user's file has that name: `config.run.yaml`.
+#[doc(hidden)]
+pub fn second_choice(folder: &Path, name: &str) -> PathBuf {
+    let path = folder.join(name);
+    let extension = path.extension().unwrap_or_default().display().to_string();
+    path.with_extension(format!("run.{extension}").trim_end_matches('.'))
+}
+
+/// The config of the run in `folder`.
+#[doc(hidden)]
+pub fn config_of(folder: &Path) -> PathBuf {
+    Some(second_choice(folder, CONFIG))
+        .filter(|it| it.exists())
+        .unwrap_or(folder.join(CONFIG))
+}
+
+/// A file that each launch writes.
+#[derive(Clone, Debug)]
+pub(crate) struct RunFile {
+    pub text: String,
+    /// Whether an earlier launch may have written that text.
+    pub is_ours: fn(&str) -> bool,
 }
 
 /// `path` itself if it is no folder, or else that run's best or last checkpoint.
@@ -85,11 +148,13 @@ pub(crate) struct RunFolder {
     pub path: PathBuf,
     /// Whether the run that is resumed was in this folder.
     pub continues: bool,
+    /// Whether no run has been in it.
+    is_new: bool,
     lock: File,
 }
 
 impl RunFolder {
-    pub fn open(out: Option<&Path>, resume: &Resume) -> Result<Self> {
+    pub fn open(root: &Path, out: Option<&Path>, resume: &Resume) -> Result<Self> {
         let file = resume.checkpoint(out)?;
         let home = file.as_deref().and_then(home_of);
         let is_last = file
@@ -105,7 +170,7 @@ impl RunFolder {
             (None, Some(home)) if is_last => (home, true),
             (Some(out), _) if !out_is_home => (out.into(), false),
             (Some(out), _) => {
-                let new = next_version()?;
+                let new = next_version(root)?;
                 warn(format_args!(
                     "{} holds later checkpoints, so the run continues in {}",
                     out.display(),
@@ -113,13 +178,22 @@ impl RunFolder {
                 ));
                 (new, false)
             }
-            (None, _) => (next_version()?, false),
+            (None, _) => (next_version(root)?, false),
         };
         let lock = lock(&path)?;
-        let holds_run = path.join(METRICS).exists()
-            || files_in(&path.join(CHECKPOINTS), "safetensors")
-                .next()
-                .is_some();
+        let has_checkpoints = files_in(&path.join(CHECKPOINTS), "safetensors")
+            .next()
+            .is_some();
+        let holds_run = has_checkpoints || has_our_metrics(&path);
+        let mut ours = [METRICS, TABLES, Breakdown::FILE]
+            .into_iter()
+            .map(|name| path.join(name));
+        if let Some(file) = ours.find(|file| !holds_run && file.exists()) {
+            return Err(bad_input(format_args!(
+                "the run would replace {}\n  help: move that file, or choose another --out",
+                file.display()
+            )));
+        }
         require!(
             continues || !holds_run,
             "{} already holds a run\n  help: continue it with --resume auto, or choose another --out",
@@ -133,6 +207,7 @@ impl RunFolder {
         Ok(Self {
             path,
             continues,
+            is_new: !holds_run,
             lock,
         })
     }
@@ -150,9 +225,57 @@ impl RunFolder {
     }
 
     pub fn write(&self, name: &str, text: &str) -> Result<()> {
-        let path = self.path.join(name);
-        write_atomically(&path, |file| file.write_all(text.as_bytes()))
-            .with_context(|| format!("cannot write {}", path.display()))
+        write(&self.path.join(name), text)
+    }
+
+    /// Writes `file` as `name`, or beside a user's file of that name.
+    pub fn keep_file(&self, name: &str, file: &RunFile) -> Result<()> {
+        let (first, second) = (self.path.join(name), second_choice(&self.path, name));
+        let is_replaceable =
+            |text: String| text == file.text || (!self.is_new && (file.is_ours)(&text));
+        if second.exists() {
+            return write(&second, &file.text);
+        }
+        if !first.exists() || fs::read_to_string(&first).is_ok_and(is_replaceable) {
+            return write(&first, &file.text);
+        }
+        tell(format_args!(
+            "{} stays as it is, and the run's own is {}",
+            first.display(),
+            second.display()
+        ));
+        write(&second, &file.text)
+    }
+
+    /// Renames the best checkpoint, which those from `step` on cannot be compared with.
+    pub fn set_best_aside(&self, step: u64) -> Result<()> {
+        let [best, aside] =
+            [BEST, &format!("{BEST}-until-step-{step}")].map(|it| checkpoint_in(&self.path, it));
+        if best.exists() {
+            fs::rename(&best, &aside)
+                .with_context(|| format!("cannot rename {}", best.display()))?;
+            warn(format_args!(
+                "the run is now validated in another way, so its best checkpoint so far is kept as {}",
+                aside.display()
+            ));
+        }
+        Ok(())
+    }
+}
+
+fn write(path: &Path, text: &str) -> Result<()> {
+    write_atomically(path, |file| file.write_all(text.as_bytes()))
+        .with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn has_our_metrics(folder: &Path) -> bool {
+    let header = File::open(folder.join(METRICS)).map(|file| BufReader::new(file).lines().next());
+    match header {
+        Ok(Some(Ok(line))) => line
+            .trim_start_matches('\u{feff}')
+            .starts_with("epoch,step,lr"),
+        Ok(None) => true,
+        _ => false,
     }
 }
 
@@ -196,9 +319,8 @@ fn unusable(path: &Path, cause: std::io::Error) -> crate::Error {
     ))
 }
 
-/// Creates `runs/version_N`, one past the highest that there is.
-fn next_version() -> Result<PathBuf> {
-    let runs = Path::new(RUNS);
+/// Creates `version_N` in `runs`, one past the highest that there is.
+fn next_version(runs: &Path) -> Result<PathBuf> {
     fs::create_dir_all(runs).map_err(|cause| unusable(runs, cause))?;
     let number = |entry: fs::DirEntry| {
         entry

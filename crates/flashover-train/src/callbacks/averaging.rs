@@ -18,6 +18,9 @@ pub struct WeightAveraging {
 
 impl WeightAveraging {
     /// An exponential moving average that keeps the share `decay` of itself at each step.
+    ///
+    /// It warms up, or a short run would end near its first weights: after n steps it keeps no more
+    /// than (1 + n) / (10 + n).
     pub fn ema(decay: f64) -> Self {
         Self {
             decay: Some(decay),
@@ -62,9 +65,11 @@ impl Callback for WeightAveraging {
             }
             Event::StepEnd if context.epoch() >= self.start_epoch && !context.was_skipped() => {
                 self.updates += 1;
-                let share = self
-                    .decay
-                    .map_or(1.0 / self.updates as f64, |decay| 1.0 - decay);
+                let updates = self.updates as f64;
+                let share = match self.decay {
+                    Some(decay) => 1.0 - decay.min((1.0 + updates) / (10.0 + updates)),
+                    None => 1.0 / updates,
+                };
                 let weights = context.weights();
                 context
                     .shared

@@ -1,7 +1,10 @@
 //! Checkpoints beyond the last one, which the trainer keeps itself.
 
+use std::mem;
+
 use flashover_nn::optim::Monitor;
 use flashover_nn::state::StateDict;
+use serde::{Deserialize, Serialize};
 
 use super::{Callback, load_json, save_json};
 use crate::error::{require, warn};
@@ -13,18 +16,27 @@ use crate::{Context, Event, Result};
 pub struct BestCheckpoint {
     monitor: Monitor,
     top_k: usize,
-    /// The value and the step of each kept checkpoint, best first.
-    kept: Vec<(f64, u64)>,
+    /// Best first.
+    kept: Vec<Kept>,
+    is_restored: bool,
     warned: bool,
 }
 
+/// A checkpoint's value, its step, and the loss that breaks a tie, which format 1 lacks.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Kept(f64, u64, #[serde(default)] Option<f64>);
+
+const TIE_BREAKER: &str = "val_loss";
+
 impl BestCheckpoint {
-    /// Follows `monitor`. Of equal values the first wins, and one that is not finite never does.
+    /// Follows `monitor`. Of equal values the one with the lower `val_loss` wins, or else the
+    /// first. One that is not finite never does.
     pub fn new(monitor: Monitor) -> Self {
         Self {
             monitor,
             top_k: 1,
             kept: Vec::new(),
+            is_restored: false,
             warned: false,
         }
     }
@@ -36,15 +48,29 @@ impl BestCheckpoint {
         self
     }
 
+    fn beats(&self, Kept(value, _, loss): Kept, Kept(other, _, other_loss): Kept) -> bool {
+        // Equal counts of right answers can give means that differ in their last digits.
+        match (
+            (value - other).abs() <= 1e-9 * other.abs(),
+            loss.zip(other_loss),
+        ) {
+            (true, losses) => losses.is_some_and(|(loss, other)| loss < other),
+            (false, _) => self.monitor.improves(value, Some(other), 0.0),
+        }
+    }
+
     fn rank(&mut self, value: f64, context: &mut Context) {
-        let rank = self
-            .kept
-            .partition_point(|&(kept, _)| !self.monitor.improves(value, Some(kept), 0.0));
+        let loss = context
+            .metrics()
+            .get(TIE_BREAKER)
+            .filter(|it| it.is_finite());
+        let step = context.global_step();
+        let new = Kept(value, step, loss);
+        let rank = self.kept.partition_point(|&kept| !self.beats(new, kept));
         if !value.is_finite() || rank >= self.top_k {
             return;
         }
-        let step = context.global_step();
-        self.kept.insert(rank, (value, step));
+        self.kept.insert(rank, new);
         let dropped = self.kept.split_off(self.top_k.min(self.kept.len()));
         if rank == 0 {
             context.save_checkpoint(BEST);
@@ -55,7 +81,7 @@ impl BestCheckpoint {
             context
                 .shared
                 .to_remove
-                .extend(dropped.into_iter().map(|(_, step)| name(step)));
+                .extend(dropped.into_iter().map(|kept| name(kept.1)));
         }
     }
 }
@@ -65,7 +91,12 @@ impl Callback for BestCheckpoint {
         match event {
             Event::FitStart => {
                 require!(self.top_k > 0, "top_k must be at least 1");
-                if !context.shared.same_folder {
+                // Without a restored state, the run has followed another metric so far.
+                let is_comparable =
+                    mem::take(&mut self.is_restored) && !context.has_new_validation();
+                let shared = &mut *context.shared;
+                shared.sets_best_aside |= shared.same_folder && !is_comparable;
+                if !shared.same_folder || !is_comparable {
                     self.kept.clear();
                 }
             }
@@ -77,7 +108,7 @@ impl Callback for BestCheckpoint {
                     self.warned = true;
                 }
             },
-            Event::FitEnd => context.shared.best = self.kept.first().map(|&(value, _)| value),
+            Event::FitEnd => context.shared.best = self.kept.first().map(|kept| kept.0),
             _ => {}
         }
         Ok(())
@@ -92,7 +123,7 @@ impl Callback for BestCheckpoint {
     }
 
     fn on_load_checkpoint(&mut self, state: &StateDict) -> Result<()> {
-        self.kept = load_json(state)?;
+        (self.kept, self.is_restored) = (load_json(state)?, true);
         Ok(())
     }
 }

@@ -13,6 +13,7 @@ pub struct EarlyStopping {
     monitor: Monitor,
     patience: usize,
     min_delta: f64,
+    min_epochs: usize,
     seen: Seen,
 }
 
@@ -29,6 +30,7 @@ impl EarlyStopping {
             monitor,
             patience,
             min_delta: 0.0,
+            min_epochs: 0,
             seen: Seen::default(),
         }
     }
@@ -39,12 +41,21 @@ impl EarlyStopping {
         self.min_delta = min_delta.abs();
         self
     }
+
+    /// Never stops before the last of so many `epochs` (0).
+    #[must_use]
+    pub fn min_epochs(mut self, epochs: usize) -> Self {
+        self.min_epochs = epochs;
+        self
+    }
 }
 
 impl Callback for EarlyStopping {
     fn on_event(&mut self, event: Event, context: &mut Context) -> Result<()> {
         match event {
-            Event::FitStart if !context.is_resumed() => self.seen = Seen::default(),
+            Event::FitStart if !context.is_resumed() || context.has_new_validation() => {
+                self.seen = Seen::default()
+            }
             // A run that has stopped early stays stopped, unless it is given more patience.
             Event::FitStart => {}
             Event::MetricsReady => {
@@ -60,7 +71,9 @@ impl Callback for EarlyStopping {
             }
             _ => return Ok(()),
         }
-        if self.seen.waited >= self.patience.max(1) {
+        // A resumed run stands at the start of the epoch after the one that it has finished.
+        let epochs = context.epoch() + usize::from(event == Event::MetricsReady);
+        if self.seen.waited >= self.patience.max(1) && epochs >= self.min_epochs {
             context.stop = Some(StopReason::EarlyStopping);
         }
         Ok(())

@@ -8,6 +8,8 @@ use clap::{Arg, ArgAction, Command, value_parser};
 
 use super::UsageError;
 use super::declaration::{Declaration, Declarations};
+use super::given::Entry;
+use super::lightning;
 
 /// The id of the words that belong to no option; no option's key has a space.
 const OPERANDS: &str = "the operands";
@@ -17,6 +19,8 @@ pub(super) struct Arguments {
     /// Each option's key and values.
     pub options: Vec<(String, Vec<OsString>)>,
     pub operands: Vec<OsString>,
+    /// The options that only Lightning has, and those that name one of its classes.
+    pub lightnings: Vec<Entry>,
 }
 
 pub(super) fn read(known: &Declarations, words: &[OsString]) -> Result<Arguments, UsageError> {
@@ -37,12 +41,13 @@ pub(super) fn read(known: &Declarations, words: &[OsString]) -> Result<Arguments
     let operands = Arg::new(OPERANDS)
         .value_parser(value_parser!(OsString))
         .action(ArgAction::Append);
+    let (plain, lightnings) = respell(known, words)?;
     let mut matches = Command::new("read")
         .no_binary_name(true)
         .disable_help_flag(true)
         .args(as_text)
         .arg(operands)
-        .try_get_matches_from(respell(known, words)?)
+        .try_get_matches_from(plain)
         .map_err(|error| short_option_error(&error))?;
 
     let mut take = |id: &str| Some(matches.remove_many::<OsString>(id)?.collect::<Vec<_>>());
@@ -57,12 +62,16 @@ pub(super) fn read(known: &Declarations, words: &[OsString]) -> Result<Arguments
     Ok(Arguments {
         options: options.collect(),
         operands,
+        lightnings,
     })
 }
 
-/// Rewrites each long option as `--key=value`.
-fn respell(known: &Declarations, words: &[OsString]) -> Result<Vec<OsString>, UsageError> {
-    let mut plain = Vec::new();
+/// Rewrites each long option as `--key=value`, and sets aside those that need translating.
+fn respell(
+    known: &Declarations,
+    words: &[OsString],
+) -> Result<(Vec<OsString>, Vec<Entry>), UsageError> {
+    let (mut plain, mut lightnings) = (Vec::new(), Vec::new());
     let mut words = words.iter().peekable();
     while let Some(word) = words.next() {
         let raw = clap_lex::RawArgs::new([word]);
@@ -76,7 +85,18 @@ fn respell(known: &Declarations, words: &[OsString]) -> Result<Vec<OsString>, Us
             continue;
         };
         let name = name.map_or_else(OsStr::to_string_lossy, Into::into);
-        let found = known.find(&name).ok_or_else(|| unknown(known, &name))?;
+        // Lightning adds to a list with `--trainer.callbacks+=NAME`.
+        let mut entry = Entry::new(name.trim_end_matches('+').into(), None, None);
+        let text = attached.or(words.peek().map(|it| it.as_os_str()));
+        if let Some(text) = text.and_then(OsStr::to_str)
+            && lightning::is_lightnings(known, &entry.name, text)
+        {
+            entry.values = (text != "null").then(|| vec![text.into()]);
+            lightnings.push(entry);
+            words.next_if(|_| attached.is_none());
+            continue;
+        }
+        let found = known.find(&name).ok_or_else(|| entry.unknown(known))?;
         let option = found.option;
 
         let takes = |word: &&OsString| match found.is_switch() {
@@ -97,7 +117,7 @@ fn respell(known: &Declarations, words: &[OsString]) -> Result<Vec<OsString>, Us
             plain.push(assignment(option, number));
         }
     }
-    Ok(plain)
+    Ok((plain, lightnings))
 }
 
 pub(super) fn assignment(option: &Declaration, value: &OsStr) -> OsString {
@@ -114,13 +134,6 @@ fn is_truth_value(word: &OsStr) -> bool {
 fn continues_list(option: &Declaration, word: &OsStr) -> bool {
     let is_number = word.to_string_lossy().trim_end_matches(',').parse::<f64>();
     option.arg.get_value_delimiter().is_some() && is_number.is_ok()
-}
-
-fn unknown(known: &Declarations, name: &str) -> UsageError {
-    UsageError::new(format!("there is no option --{name}")).help(match known.nearest(name) {
-        Some(meant) => format!("did you mean --{}?", meant.replace('_', "-")),
-        None => "--help lists the options".into(),
-    })
 }
 
 fn missing_value(flag: &str) -> UsageError {

@@ -1,13 +1,13 @@
 //! A program's commands, and the way from its arguments to [`Settings`].
 
-use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use clap::{ArgAction, Args, Command};
 
 use super::declaration::{Declaration, Declarations, nearest};
-use super::{Settings, UsageError, arguments, help, print, warn, yaml};
+use super::given::{self, Entry, Given, Values};
+use super::{Settings, UsageError, arguments, help, lightning, print, yaml};
 
 // The options that every command has.
 #[derive(Args)]
@@ -37,11 +37,17 @@ struct Output {
     json: bool,
 }
 
-/// Checked values by their options' keys.
-type Values = HashMap<String, Vec<OsString>>;
-
 fn is_on(values: &Values, switch: &str) -> bool {
     values.get(switch).is_some_and(|value| *value == ["true"])
+}
+
+fn translate(
+    known: &Declarations,
+    command: &str,
+    entries: Vec<Entry>,
+) -> Result<Vec<Given>, UsageError> {
+    let translation = lightning::translate(known, command, entries);
+    given::check(known, &translation.entries, translation.faults)
 }
 
 fn general() -> Command {
@@ -145,18 +151,41 @@ impl CommandLine {
             None => self.default_command(&words, &read.operands)?,
         };
         assign_operands(command, read.operands, &mut given)?;
-        let used = Declarations::of([command, &general]);
-        for option in known.iter() {
-            if given.contains_key(&option.key) && used.get(&option.key).is_none() {
-                let name = command.get_name();
-                warn(format!("{} has no effect on {name}", option.flag()));
-            }
+        let (name, used) = (command.get_name(), Declarations::of([command, &general]));
+        let is_unused =
+            |it: &&Declaration| given.contains_key(&it.key) && used.get(&it.key).is_none();
+        let unused: Vec<_> = known
+            .iter()
+            .filter(is_unused)
+            .map(Declaration::flag)
+            .collect();
+        if !unused.is_empty() {
+            let error = UsageError::new(format!("{name} has no use for {}", unused.join(", ")));
+            return Err(
+                error.help("--help lists its options; a config may hold those of any command")
+            );
         }
 
-        let files = given.remove("config").unwrap_or_default();
-        let mut values = self.read_configs(command, &files)?;
-        values.retain(|key, _| nulls.iter().all(|(null, _)| null != key));
-        values.extend(given);
+        // One file may serve every command, so the keys of all of them are known.
+        let output = Output::augment_args(Command::new("output"));
+        let keys = Declarations::of([command, &output].into_iter().chain(&self.commands));
+        let mut all = Vec::new();
+        for file in given.remove("config").unwrap_or_default() {
+            all.extend(translate(
+                &keys,
+                name,
+                yaml::read(&keys, Path::new(&file))?,
+            )?);
+        }
+        all.extend(translate(&keys, name, read.lightnings)?);
+        let nulls = nulls.into_iter().map(|(key, _)| (key, None));
+        let typed = given.into_iter().map(|(key, values)| (key, Some(values)));
+        all.extend(nulls.chain(typed).map(|(key, values)| Given {
+            key,
+            values,
+            implies: Vec::new(),
+        }));
+        let mut values = given::merge(&keys, all)?;
         let (print_config, json) = (is_on(&values, "print_config"), is_on(&values, "json"));
         let options = Declarations::of([command]);
         values.retain(|key, _| options.get(key).is_some());
@@ -167,22 +196,6 @@ impl CommandLine {
             print_config,
             json,
         }))
-    }
-
-    /// One file may serve every command, so the keys of all of them are known.
-    fn read_configs(&self, command: &Command, files: &[OsString]) -> Result<Values, UsageError> {
-        let output = Output::augment_args(Command::new("output"));
-        let keys = Declarations::of([command, &output].into_iter().chain(&self.commands));
-        let mut values = Values::new();
-        for file in files {
-            for (key, value) in yaml::read(&keys, Path::new(file))? {
-                match value {
-                    Some(value) => values.insert(key, value),
-                    None => values.remove(&key),
-                };
-            }
-        }
-        Ok(values)
     }
 
     /// Removes a command's name from the front of `operands`.

@@ -5,7 +5,7 @@ use std::thread;
 use burn::tensor::Device;
 use flashover_dist::{Backend, Member};
 use flashover_nn::cpu;
-use flashover_nn::device::{self, Adapter};
+use flashover_nn::device::{self, Adapter, Choice};
 use flashover_nn::optim::LossScale;
 
 use super::options::Devices;
@@ -39,7 +39,7 @@ impl MachineOptions {
         let processes = Ranks::of(member.as_ref().map(Member::collective));
         RANK.get_or_init(|| processes.rank());
         settings.agree(&processes)?;
-        let machine = self.open_devices(self.local_replicas(), member)?;
+        let machine = self.open_devices(self.local_replicas()?, member)?;
         machine.introduce();
         Ok(machine)
     }
@@ -58,15 +58,32 @@ impl MachineOptions {
     /// How many replicas share each step, in all processes.
     pub fn replicas(&self) -> Result<usize> {
         let processes = self.ranks.job().world()?;
-        Ok(self.local_replicas().saturating_mul(processes))
+        Ok(self.local_replicas()?.saturating_mul(processes))
     }
 
-    fn local_replicas(&self) -> usize {
-        match self.devices {
+    /// How many replicas this process runs.
+    pub fn local_replicas(&self) -> Result<usize> {
+        let count = match self.devices {
             Devices::Cpu => 1,
             Devices::Count(count) => count,
-            Devices::EveryGpu => self.device.find_all().map_or(1, |all| all.len().max(1)),
+            Devices::EveryGpu => self.choice().find_all().map_or(1, |all| all.len().max(1)),
+        };
+        let Some(hosts) = self.ranks.num_nodes else {
+            return Ok(count);
+        };
+        let processes = self.ranks.job().world()?;
+        if !processes.is_multiple_of(hosts) {
+            let cause =
+                format!("--num-nodes is {hosts}, but the number of processes is {processes}");
+            let help =
+                "start as many on each host, with a launcher or with --world-size and --rank";
+            return Err(UsageError::new(cause).help(help).into());
         }
+        Ok((count / (processes / hosts)).max(1))
+    }
+
+    fn choice(&self) -> Choice {
+        self.gpu.map_or(self.device, |index| self.device.gpu(index))
     }
 
     fn start_threads(&self, cores: usize) -> Result<()> {
@@ -110,7 +127,7 @@ impl MachineOptions {
     fn open_gpus(&self, count: usize, local_rank: usize) -> Result<Vec<(Adapter, Device)>> {
         let all = match self.devices {
             Devices::Cpu => Vec::new(),
-            _ => self.device.find_all()?,
+            _ => self.choice().find_all()?,
         };
         if (1..count).contains(&all.len()) {
             let names: Vec<_> = all.iter().map(Adapter::to_string).collect();

@@ -1,11 +1,12 @@
 //! What a command writes: results to stdout, everything else to stderr.
 //!
-//! Of several processes, only rank 0 writes any of it.
+//! Of several processes, only rank 0 writes any of it. Control characters are escaped, so that no
+//! name can steer the terminal.
 
 use std::fmt::Display;
 use std::io::{self, Write};
 
-use flashover_profile::Profile;
+use flashover_profile::{Profile, printable_lines};
 use serde_json::Value;
 
 /// Writes a result and a line break to stdout. A reader that has gone, as `head` does, is no error.
@@ -13,7 +14,11 @@ pub fn print(text: impl Display) -> io::Result<()> {
     if crate::error::is_silent() {
         return Ok(());
     }
-    match writeln!(io::stdout(), "{}", text.to_string().trim_end()) {
+    match writeln!(
+        io::stdout(),
+        "{}",
+        printable_lines(text.to_string().trim_end())
+    ) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         written => written,
     }
@@ -23,7 +28,9 @@ pub fn print(text: impl Display) -> io::Result<()> {
 /// which follows its tables.
 pub fn print_result(result: impl Into<Value>, profile: Option<&Profile>) -> io::Result<()> {
     match (result.into(), profile) {
-        (Value::String(text), Some(profile)) => print(format_args!("{profile}\n\n{text}")),
+        (Value::String(text), Some(profile)) => {
+            print(format_args!("{}\n\n{text}", profile.to_string().trim_end()))
+        }
         (Value::String(text), None) => print(text),
         (Value::Object(mut object), Some(profile)) => {
             object.insert("profile".into(), serde_json::to_value(profile)?);

@@ -83,15 +83,15 @@ fn fit<O: Args, T: Task, D: DataModule<Batch = T::Batch>>(
     mut settings: Settings,
     build: impl FnOnce(O, &Device) -> Result<(T, D)>,
 ) -> Result<ExitCode> {
-    if let Some(path) = settings.get::<CheckpointOptions>()?.checkpoint()? {
+    if let Some(path) = settings.checkpoint()? {
         settings.resume_from(&Checkpoint::read(path)?, &[])?;
     }
     if settings.wants_config() {
         return settings.print_config();
     }
-    let machine = settings.get::<MachineOptions>()?.open(&mut settings)?;
-    settings.seed_everything()?;
     let options: Program<O, TrainerOptions> = settings.get()?;
+    let machine = options.machine.open(&mut settings)?;
+    settings.seed_everything()?;
     let (task, data) = build(options.own, machine.device())?;
     let trainer = machine.apply(options.trainer.trainer(&settings)?);
     let fitted = trainer.build()?.fit(task, data)?;

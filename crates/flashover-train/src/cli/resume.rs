@@ -1,17 +1,20 @@
 //! What a run records of its settings, and what a resumed run takes back.
 
+use std::path::PathBuf;
+
 use serde_json::Value;
 
 use super::{Settings, UsageError, warn, yaml};
 use crate::ranks::Ranks;
-use crate::{Checkpoint, Result};
+use crate::{Checkpoint, Result, Resume};
 
 /// The key of the settings in a checkpoint's metadata.
 pub(super) const CONFIG_KEY: &str = "config";
 
 /// They say where one launch runs. Without them, a stored config starts a new run.
-const PLACES: [&str; 6] = [
+const PLACES: [&str; 7] = [
     "out",
+    "default_root_dir",
     "resume",
     "dist_backend",
     "dist_url",
@@ -20,10 +23,12 @@ const PLACES: [&str; 6] = [
 ];
 
 /// Like the places, they may differ between the hosts of one run.
-const OF_A_HOST: [&str; 7] = [
+const OF_A_HOST: [&str; 9] = [
     "path",
     "weights",
+    "classes",
     "device",
+    "gpu",
     "threads",
     "workers",
     "cache",
@@ -65,13 +70,15 @@ impl Settings {
         self.fall_back_on(saved)
     }
 
+    /// The file that `--resume` names, if any.
+    pub fn checkpoint(&self) -> Result<Option<PathBuf>> {
+        Resume::named(self.path("resume")).checkpoint(self.path("out").as_deref())
+    }
+
     /// Draws a seed unless there is one, so that the run can record it, and seeds the weights that
     /// this thread initialises from here on.
     pub fn seed_everything(&mut self) -> Result<(), UsageError> {
-        let seed = match self.values.get("seed").and_then(|values| values.first()) {
-            Some(given) => given.to_string_lossy().parse().map_err(UsageError::new)?,
-            None => draw_seed(),
-        };
+        let seed = self.read("seed").unwrap_or_else(draw_seed);
         flashover_nn::random::seed(seed);
         self.set("seed", &seed.into())
     }
@@ -89,7 +96,7 @@ impl Settings {
     }
 
     pub(super) fn checkpoint_config(&self) -> Value {
-        self.without(&[&PLACES[..], &PAUSES, &WATCHERS].concat())
+        self.without(&[&PLACES[..], &PAUSES, &WATCHERS, &["num_nodes"]].concat())
     }
 
     fn without(&self, keys: &[&str]) -> Value {

@@ -1,15 +1,16 @@
 //! The merged settings of one invocation.
 
-use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::str::FromStr;
 
 use clap::{ArgAction, Args, Command};
 use serde_json::{Map, Value};
 
 use super::arguments::assignment;
 use super::declaration::{Declaration, Declarations};
+use super::given::Values;
 use super::{UsageError, print, yaml};
 
 /// What the user asked for: the command, and the values that its options have so far.
@@ -21,7 +22,7 @@ use super::{UsageError, print, yaml};
 pub struct Settings {
     pub(super) command: String,
     pub(super) options: Declarations,
-    pub(super) values: HashMap<String, Vec<OsString>>,
+    pub(super) values: Values,
     pub(super) print_config: bool,
     pub(super) json: bool,
 }
@@ -46,6 +47,26 @@ impl Settings {
     /// Whether anything but its default gives the option `key` a value.
     pub fn is_set(&self, key: &str) -> bool {
         self.values.contains_key(key)
+    }
+
+    /// Whether the command has an option `key`.
+    pub fn has(&self, key: &str) -> bool {
+        self.options.get(key).is_some()
+    }
+
+    /// The value or else the default of the option `key`, if it has one that is a `T`.
+    pub fn read<T: FromStr>(&self, key: &str) -> Option<T> {
+        self.value(key)?.first()?.to_str()?.parse().ok()
+    }
+
+    /// Like [`read`](Self::read), for a path.
+    pub fn path(&self, key: &str) -> Option<PathBuf> {
+        Some(self.value(key)?.first()?.into())
+    }
+
+    /// Whether the switch `key` is on.
+    pub fn is_on(&self, key: &str) -> bool {
+        self.read(key) == Some(true)
     }
 
     /// The options of `O`, which is the command's type or one that it flattens.

@@ -3,7 +3,6 @@
 //! The reader is led by the declarations, so a value reaches its option as it was written:
 //! `out: 1.10` is not the folder `1.1`.
 
-use std::ffi::OsString;
 use std::fmt;
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -13,6 +12,7 @@ use serde_saphyr::Spanned;
 
 use super::UsageError;
 use super::declaration::{Declarations, is_section};
+use super::given::Entry;
 
 /// The key under which a written config carries its format.
 const VERSION_KEY: &str = "format_version";
@@ -28,68 +28,38 @@ pub(super) fn write(settings: serde_json::Value) -> String {
     format!("{VERSION_KEY}: {VERSION}\n{keys}")
 }
 
-/// A key, dotted if it was nested, and its values; none for `null`.
-struct Entry {
-    name: String,
-    line: u64,
-    values: Option<Vec<String>>,
+/// Whether `text` is a run's config just as a launch wrote it. One that a user has written, printed
+/// or commented is not.
+pub(super) fn is_a_runs(text: &str) -> bool {
+    let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
+    let keys = serde_saphyr::from_str_with_options::<serde_json::Map<_, _>>(text, options);
+    keys.is_ok_and(|mut keys| {
+        keys.shift_remove(VERSION_KEY);
+        !keys.contains_key("out") && write(keys.into()) == text
+    })
 }
 
-/// An option's key and its checked values; none for `null`, which takes back an earlier file's.
-pub(super) type Given = (String, Option<Vec<OsString>>);
-
-pub(super) fn read(known: &Declarations, path: &Path) -> Result<Vec<Given>, UsageError> {
-    let mut options: Vec<Given> = Vec::new();
-    let mut spellings: Vec<Entry> = Vec::new();
-    for entry in entries(known, path)? {
-        let place = format!("{}, line {}", path.display(), entry.line);
-        let name = format!("{place}: {}", entry.name);
-        if entry.name == VERSION_KEY {
-            if entry.values == Some(vec![VERSION.to_string()]) {
-                continue;
-            }
-            let error = UsageError::new(format!("{name} is not {VERSION}"));
-            return Err(error.help("a later version wrote this config; upgrade to read it"));
-        }
-        let Some(found) = known.find(&entry.name) else {
-            if entry.values.is_none() && is_section(&entry.name) {
-                continue;
-            }
-            let error = UsageError::new(format!("{place}: there is no key {}", entry.name));
-            return Err(error.help(match known.nearest(&entry.name) {
-                Some(meant) => format!("did you mean {meant}?"),
-                None => "--print-config lists the keys".into(),
-            }));
-        };
-        let key = &found.option.key;
-        let Some(values) = &entry.values else {
-            // Under another spelling, the same file may still give it a value.
-            options.insert(0, (key.clone(), None));
-            spellings.insert(0, entry);
-            continue;
-        };
-        if found.option.holds::<PathBuf>() && values.concat().contains(char::is_control) {
-            let error = UsageError::new(format!("{name} has a control character"));
+/// The entries of the config at `path`.
+pub(super) fn read(known: &Declarations, path: &Path) -> Result<Vec<Entry>, UsageError> {
+    let (versions, entries): (Vec<_>, Vec<_>) =
+        (entries(known, path)?.into_iter()).partition(|entry| entry.name == VERSION_KEY);
+    if let Some(other) = (versions.iter()).find(|it| it.text() != Some(&VERSION.to_string())) {
+        let error = UsageError::new(format!("{} is not {VERSION}", other.label()));
+        return Err(error.help("a later version wrote this config; upgrade to read it"));
+    }
+    // In a file that Flashover has written, a control character is meant.
+    for entry in entries.iter().filter(|_| versions.is_empty()) {
+        let is_path = known
+            .find(&entry.name)
+            .is_some_and(|it| it.option.holds::<PathBuf>());
+        let is_a_slip =
+            |text: &String| text.contains(char::is_control) && !Path::new(text).exists();
+        if is_path && entry.values.iter().flatten().any(is_a_slip) {
+            let error = UsageError::new(format!("{} has a control character", entry.label()));
             return Err(error.help("double quotes turn \\n and \\t into these; use single quotes"));
         }
-        let values = values.iter().map(|value| found.value(&name, value.into()));
-        let values = (found.option).check(&name, &values.collect::<Result<Vec<_>, _>>()?)?;
-
-        let clash = |(other, theirs): &Given| {
-            other == key && theirs.as_ref().is_some_and(|theirs| *theirs != values)
-        };
-        if let Some(index) = options.iter().position(clash) {
-            let first = &spellings[index];
-            return Err(UsageError::new(format!(
-                "{name} contradicts {} on line {}",
-                first.name, first.line
-            ))
-            .help("they name the same option; keep one"));
-        }
-        options.push((key.clone(), Some(values)));
-        spellings.push(entry);
     }
-    Ok(options)
+    Ok(entries)
 }
 
 fn entries(known: &Declarations, path: &Path) -> Result<Vec<Entry>, UsageError> {
@@ -103,8 +73,10 @@ fn entries(known: &Declarations, path: &Path) -> Result<Vec<Entry>, UsageError> 
     let mut entries = Vec::new();
     let root = Node {
         known,
+        file: path,
         name: String::new(),
         line: 1,
+        is_list: false,
         entries: &mut entries,
     };
     let budget = serde_saphyr::budget! {
@@ -133,8 +105,10 @@ fn entries(known: &Declarations, path: &Path) -> Result<Vec<Entry>, UsageError> 
 /// The value under the key `name`, or the whole document if that is empty.
 struct Node<'a> {
     known: &'a Declarations,
+    file: &'a Path,
     name: String,
     line: u64,
+    is_list: bool,
     entries: &'a mut Vec<Entry>,
 }
 
@@ -150,11 +124,13 @@ impl Node<'_> {
     }
 
     fn finish<E: de::Error>(self, values: Option<Vec<String>>) -> Result<(), E> {
-        let Self { name, line, .. } = self;
-        match (name.is_empty(), &values) {
+        match (self.name.is_empty(), &values) {
             (true, None) => {}
             (true, Some(_)) => return Err(E::custom("it holds no keys")),
-            (false, _) => self.entries.push(Entry { name, line, values }),
+            (false, _) => self.entries.push(Entry {
+                is_list: self.is_list,
+                ..Entry::new(self.name, values, Some((self.file.into(), self.line)))
+            }),
         }
         Ok(())
     }
@@ -169,8 +145,10 @@ impl<'de> DeserializeSeed<'de> for Node<'_> {
             return Err(de::Error::custom(cause));
         }
         let last = self.name.rsplit('.').next().unwrap_or_default();
+        // Lightning's `devices` may be a list, and its `profiler` a class.
+        let is_text = !is_section(last) && !["devices", "profiler"].contains(&last);
         match self.known.find(&self.name) {
-            Some(found) if !found.option.is_list() && !is_section(last) => {
+            Some(found) if !found.option.is_list() && is_text => {
                 let text: Option<String> = de::Deserialize::deserialize(yaml)?;
                 self.finish(text.map(|text| vec![text]))
             }
@@ -190,6 +168,8 @@ impl<'de> Visitor<'de> for Node<'_> {
         while let Some(key) = map.next_key::<Spanned<String>>()? {
             map.next_value_seed(Node {
                 known: self.known,
+                file: self.file,
+                is_list: false,
                 name: match self.name.as_str() {
                     "" => key.value,
                     outer => format!("{outer}.{}", key.value),
@@ -201,15 +181,35 @@ impl<'de> Visitor<'de> for Node<'_> {
         Ok(())
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<(), A::Error> {
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut list: A) -> Result<(), A::Error> {
+        self.is_list = true;
         let mut values = Vec::new();
         if self.known.find(&self.name).is_some() {
             while let Some(value) = list.next_element()? {
                 values.push(value);
             }
-        } else {
-            // The fault to report is the key, whatever lies under it.
-            while list.next_element::<de::IgnoredAny>()?.is_some() {}
+            return self.finish(Some(values));
+        }
+        // Items that have keys, as Lightning's callbacks do, become entries under their numbers.
+        for index in 0.. {
+            let (name, mut inner) = (format!("{}.{index}", self.name), Vec::new());
+            let item = Node {
+                known: self.known,
+                file: self.file,
+                name: name.clone(),
+                line: self.line,
+                is_list: false,
+                entries: &mut inner,
+            };
+            if list.next_element_seed(item)?.is_none() {
+                break;
+            }
+            for entry in inner {
+                match entry.name == name {
+                    true => values.extend(entry.values.into_iter().flatten()),
+                    false => self.entries.push(entry),
+                }
+            }
         }
         self.finish(Some(values))
     }

@@ -10,6 +10,7 @@ use flashover_nn::optim::{Clip, LossScale};
 use flashover_profile::Profiler;
 
 use super::{Limit, Settings, Trainer};
+use crate::run_folder::RunFile;
 use crate::{Callback, Logger, Precision, Result, Resume, Strategy};
 
 /// The settings of a [`Trainer`]. Defaults are in brackets.
@@ -56,6 +57,14 @@ impl TrainerBuilder {
         sanity_batches(batches: usize) sanity_batches = batches;
         /// Validates every so many steps instead of by epoch, and at the end of the run.
         validate_every_n_steps(steps: u64) validate_every_steps = Some(steps);
+        /// Validates every so many batches of an epoch, or after each such fraction of it.
+        validate_every_n_batches(interval: impl Into<Limit>) validate_every_batches = Some(interval.into());
+        /// Stands for the validation data. A run that is resumed with another does not compare its
+        /// metrics with the earlier ones, and sets its best checkpoint aside.
+        validation_id(id: impl Into<String>) validation_id = Some(id.into());
+        /// Says that it has changed, for a checkpoint that stores no `validation_id`.
+        #[doc(hidden)]
+        new_validation(is_new: bool) new_validation = is_new;
         /// Validates every so many epochs (1), and at the end of the run.
         validate_every_n_epochs(epochs: usize) validate_every_epochs = epochs;
         /// The batches whose mean gradient makes one step (1). An epoch's last step may have fewer.
@@ -81,6 +90,8 @@ impl TrainerBuilder {
         loss_scale(scale: LossScale) loss_scale = scale;
         /// The run folder (the next `runs/version_N`). One that holds a run needs `resume`.
         out(folder: impl Into<PathBuf>) out = Some(folder.into());
+        /// Where `version_N` goes without `out` (`runs`).
+        root(folder: impl Into<PathBuf>) root = folder.into();
         /// The checkpoint to continue from (none).
         resume(resume: Resume) resume = resume;
         /// Whether a fit has a run folder (it has). Without one, it writes no file.
@@ -118,9 +129,21 @@ impl TrainerBuilder {
         self
     }
 
-    /// Writes `text` to the file `name` in the run folder as training begins.
-    pub fn run_file(mut self, name: impl Into<String>, text: impl Into<String>) -> Self {
-        self.settings.files.insert(name.into(), text.into());
+    /// Writes `text` to the file `name` in the run folder as training begins. If a file of that
+    /// name was there before the run, it stays, and the run's own gets `.run` before its extension.
+    pub fn run_file(self, name: impl Into<String>, text: impl Into<String>) -> Self {
+        self.replaceable_file(name, text, |_| true)
+    }
+
+    /// Like [`run_file`](Self::run_file). A later launch replaces only a text that `is_ours`.
+    pub(crate) fn replaceable_file(
+        mut self,
+        name: impl Into<String>,
+        text: impl Into<String>,
+        is_ours: fn(&str) -> bool,
+    ) -> Self {
+        let text = text.into();
+        (self.settings.files).insert(name.into(), RunFile { text, is_ours });
         self
     }
 

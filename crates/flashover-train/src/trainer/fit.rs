@@ -41,6 +41,7 @@ pub(super) struct Fit<'a> {
     /// Whether the last checkpoint is behind the run, and when it was written.
     pub unsaved: bool,
     pub saved_at: Instant,
+    pub has_last: bool,
     pub val_loaders: &'a [Box<dyn AnyLoader>],
     started: Instant,
     /// Where a launch of a given number of steps pauses.
@@ -79,6 +80,7 @@ impl<'a> Fit<'a> {
             sound: true,
             unsaved: true,
             saved_at: Instant::now(),
+            has_last: false,
             val_loaders,
             started: Instant::now(),
             last_step: None,
@@ -102,7 +104,10 @@ impl<'a> Fit<'a> {
             self.settings
                 .files
                 .iter()
-                .try_for_each(|(name, text)| folder.write(name, text))?;
+                .try_for_each(|(name, file)| folder.keep_file(name, file))?;
+            if self.run.shared.sets_best_aside && self.settings.checkpoints {
+                folder.set_best_aside(self.position.step)?;
+            }
         }
         let (run_dir, first_step) = (self.run.shared.run_dir.as_deref(), self.position.next_row);
         self.loggers
@@ -214,8 +219,11 @@ impl<'a> Fit<'a> {
         if ends_epoch || validates {
             self.read_logs()?;
         }
-        if validates {
+        // A run's first checkpoint is `last`, so that a folder without it has nothing to lose.
+        if validates || (ends_epoch && !self.has_last) {
             self.save_last()?;
+        }
+        if validates {
             if !self.validate()? {
                 return Ok(());
             }
@@ -275,9 +283,14 @@ impl<'a> Fit<'a> {
 
     fn is_validation_due(&self, ends_epoch: bool) -> bool {
         let (settings, epochs) = (self.settings, self.position.epoch + 1);
-        let regular = match settings.validate_every_steps {
-            Some(every) => self.position.step.is_multiple_of(every),
-            None => ends_epoch && epochs.is_multiple_of(settings.validate_every_epochs),
+        let is_its_epoch = epochs.is_multiple_of(settings.validate_every_epochs);
+        let regular = match (
+            settings.validate_every_steps,
+            settings.validate_every_batches,
+        ) {
+            (Some(every), _) => self.position.step.is_multiple_of(every),
+            (None, Some(every)) => is_its_epoch && self.plan.has_passed(every, &self.position),
+            (None, None) => is_its_epoch && ends_epoch,
         };
         !self.val_loaders.is_empty()
             && (regular || (ends_epoch && settings.max_epochs == Some(epochs)))

@@ -3,9 +3,9 @@
 use flashover_data::Pass;
 use flashover_nn::optim::Progress;
 
-use super::Settings;
 use super::erased::{AnyLoader, Batches};
 use super::settings::DEFAULT_EPOCHS;
+use super::{Limit, Settings};
 use crate::Result;
 use crate::checkpoint::Position;
 use crate::error::require;
@@ -68,6 +68,20 @@ impl<'a> Plan<'a> {
     /// The batches of the next step.
     pub fn window(&self, position: &Position) -> usize {
         self.batches_left(position).min(self.accumulate)
+    }
+
+    /// Whether the last step has reached a multiple of `interval` batches. They count from the
+    /// start of the epoch, or from that of the run if an epoch has fewer.
+    pub fn has_passed(&self, interval: Limit, position: &Position) -> bool {
+        let (interval, start) = match interval {
+            Limit::Count(count) if count > self.batches => {
+                (count, position.epoch.saturating_mul(self.batches))
+            }
+            _ => (interval.of(self.batches), 0),
+        };
+        let done = self.batches - self.batches_left(position);
+        let before = done.saturating_sub(1) / self.accumulate * self.accumulate;
+        start.saturating_add(done) / interval > start.saturating_add(before) / interval
     }
 
     /// Where schedules stand. A skipped step does not move them.

@@ -45,7 +45,11 @@ impl Fit<'_> {
     fn open_folder(&mut self) -> Result<()> {
         let settings = self.settings;
         if settings.save && self.run.ranks().rank() == 0 {
-            self.folder = Some(RunFolder::open(settings.out.as_deref(), &settings.resume)?);
+            self.folder = Some(RunFolder::open(
+                &settings.root,
+                settings.out.as_deref(),
+                &settings.resume,
+            )?);
         }
         let own = self.folder.as_ref();
         let told = own.map(|it| (it.path.to_string_lossy().into_owned(), it.continues));

@@ -12,9 +12,7 @@ use super::fit::Fit;
 use super::run::Run;
 use crate::Stage;
 use crate::error::warn;
-use crate::run_folder::TRACES;
-
-const TABLES: &str = "profile.txt";
+use crate::run_folder::{TABLES, TRACES};
 
 /// A loop from its start on.
 pub(super) struct Watch {
@@ -61,6 +59,7 @@ impl Run<'_> {
 fn machine(device: &Device) -> Machine {
     let mut machine = Machine::default();
     machine.gpu = flashover_nn::device::is_gpu(device);
+    machine.supports_gpu = flashover_nn::device::SUPPORTS_GPUS;
     machine.mixed_precision = Precision::current() != Precision::F32;
     machine
 }
@@ -98,8 +97,11 @@ impl Fit<'_> {
         let breakdown = self.run.sum_up(watch, self.settings);
         let Some(folder) = &self.folder else { return };
         let tables = self.run.profile.as_ref();
-        let written = (folder.write(Breakdown::FILE, &breakdown.to_string()))
-            .and(tables.map_or(Ok(()), |it| folder.write(TABLES, &format!("{it}\n"))));
+        let written = (folder.write(Breakdown::FILE, &breakdown.to_string())).and(
+            tables.map_or(Ok(()), |it| {
+                folder.write(TABLES, &format!("{}\n", it.to_string().trim_end()))
+            }),
+        );
         if let Err(error) = written {
             warn(format_args!("{error:#}"));
         }

@@ -67,7 +67,7 @@ impl Fit<'_> {
             self.sound = true;
             self.run.times.saving += started.elapsed();
         }
-        (self.unsaved, self.saved_at) = (false, Instant::now());
+        (self.unsaved, self.has_last, self.saved_at) = (false, true, Instant::now());
         Ok(())
     }
 
@@ -82,6 +82,7 @@ impl Fit<'_> {
         let task;
         (task, header.hyperparameters) = run.task.save_extra()?;
         header.metadata = self.settings.metadata.clone();
+        header.validation_id = self.settings.validation_id.clone();
 
         let mut optimizers = StateDict::default();
         for (index, optimizer) in run.optimizers.iter().enumerate() {
@@ -114,7 +115,7 @@ impl Fit<'_> {
             .with_context(|| format!("cannot resume from {}", path.display()))?;
         self.run.shared.resumed = true;
         self.run.shared.same_folder = self.continues;
-        self.unsaved = !self.run.shared.same_folder;
+        (self.unsaved, self.has_last) = (!self.continues, self.continues);
         if self.settings.progress && self.run.ranks().rank() == 0 {
             tell(format_args!(
                 "resuming {} at epoch {}, step {}",
@@ -141,6 +142,17 @@ impl Fit<'_> {
         for (index, optimizer) in run.optimizers.iter_mut().enumerate() {
             optimizer
                 .load_state_dict(&*run.task, checkpoint.optimizers.unnest(&index.to_string()))?;
+        }
+        let ids = header
+            .validation_id
+            .zip(self.settings.validation_id.as_ref());
+        run.shared.new_validation = ids.map_or(self.settings.new_validation, |(saved, given)| {
+            saved != *given
+        });
+        if run.shared.new_validation {
+            run.optimizers
+                .iter_mut()
+                .for_each(|it| it.forget_observed());
         }
         let keys = keys(run.callbacks);
         for (callback, key) in run.callbacks.iter_mut().zip(keys) {

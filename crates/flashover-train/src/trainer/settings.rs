@@ -14,6 +14,7 @@ use flashover_profile::Profiler;
 use serde_json::{Value, json};
 
 use crate::error::require;
+use crate::run_folder::RunFile;
 use crate::{DataParallel, Precision, Result, Resume, Strategy};
 
 /// How many of a loader's batches a pass uses.
@@ -29,7 +30,7 @@ pub enum Limit {
 impl Limit {
     pub(super) const ALL: Self = Self::Fraction(1.0);
 
-    pub(super) fn of(self, batches: usize) -> usize {
+    pub(crate) fn of(self, batches: usize) -> usize {
         let limit = match self {
             Self::Count(count) => count,
             Self::Fraction(0.0) => 0,
@@ -66,7 +67,10 @@ pub(super) struct Settings {
     pub fast_dev_run: bool,
     pub sanity_batches: usize,
     pub validate_every_steps: Option<u64>,
+    pub validate_every_batches: Option<Limit>,
     pub validate_every_epochs: usize,
+    pub validation_id: Option<String>,
+    pub new_validation: bool,
     pub accumulate: usize,
     pub clip: Option<Clip>,
     pub seed: Option<u64>,
@@ -80,13 +84,14 @@ pub(super) struct Settings {
     pub sync_batchnorm: bool,
     pub precision: Precision,
     pub loss_scale: LossScale,
+    pub root: PathBuf,
     pub out: Option<PathBuf>,
     pub resume: Resume,
     pub save: bool,
     pub checkpoints: bool,
     pub checkpoint_every: Option<u64>,
     pub checkpoint_interval: Duration,
-    pub files: BTreeMap<String, String>,
+    pub files: BTreeMap<String, RunFile>,
     pub metadata: BTreeMap<String, Value>,
     pub log_every: u64,
     pub progress: bool,
@@ -109,7 +114,10 @@ impl Default for Settings {
             fast_dev_run: false,
             sanity_batches: 2,
             validate_every_steps: None,
+            validate_every_batches: None,
             validate_every_epochs: 1,
+            validation_id: None,
+            new_validation: false,
             accumulate: 1,
             clip: None,
             seed: None,
@@ -122,6 +130,7 @@ impl Default for Settings {
             sync_batchnorm: false,
             precision: Precision::F32,
             loss_scale: LossScale::dynamic(),
+            root: "runs".into(),
             out: None,
             resume: Resume::No,
             save: true,
@@ -151,6 +160,10 @@ impl Settings {
             (
                 "validate_every_n_steps",
                 self.validate_every_steps.unwrap_or(1),
+            ),
+            (
+                "validate_every_n_batches",
+                self.validate_every_batches.map_or(1, |it| it.of(1) as u64),
             ),
             ("validate_every_n_epochs", self.validate_every_epochs as u64),
             ("checkpoint_every", self.checkpoint_every.unwrap_or(1)),
@@ -240,6 +253,8 @@ impl Settings {
             "limit_test_batches": limit(self.test_batches),
             "sanity_batches": self.sanity_batches,
             "validate_every_n_steps": self.validate_every_steps,
+            "validate_every_n_batches": self.validate_every_batches.map(limit),
+            "validation_id": self.validation_id,
             "validate_every_n_epochs": self.validate_every_epochs,
             "accumulate_grad_batches": self.accumulate,
             "clip": self.clip.map(|clip| format!("{clip:?}")),

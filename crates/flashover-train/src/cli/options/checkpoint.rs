@@ -1,4 +1,4 @@
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::Args;
 
@@ -17,16 +17,12 @@ pub struct CheckpointOptions {
 }
 
 impl CheckpointOptions {
-    pub(super) fn resume(&self) -> Option<Resume> {
-        (self.resume.clone()).map(|path| match path == Path::new("auto") {
-            true => Resume::Auto,
-            false => Resume::From(path),
-        })
+    pub(super) fn resume(&self) -> Resume {
+        Resume::named(self.resume.clone())
     }
 
     /// The file that `--resume` names, if any.
     pub fn checkpoint(&self) -> Result<Option<PathBuf>> {
-        let resume = self.resume();
-        resume.map_or(Ok(None), |resume| resume.checkpoint(self.out.as_deref()))
+        self.resume().checkpoint(self.out.as_deref())
     }
 }

@@ -16,6 +16,9 @@ pub struct MachineOptions {
     /// Where to compute: auto, cpu, gpu, cuda, vulkan, metal or dml, with :N for a GPU's number
     #[arg(long, visible_alias = "accelerator", default_value = "auto")]
     pub(in crate::cli) device: Choice,
+    /// The number of the GPU to compute on, or of the first of --devices
+    #[arg(long, value_name = "N")]
+    pub(in crate::cli) gpu: Option<usize>,
     /// Fail if the GPU or its precision is missing, instead of going on without
     #[arg(long)]
     pub(in crate::cli) strict_device: bool,

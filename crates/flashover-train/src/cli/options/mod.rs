@@ -13,6 +13,7 @@ pub(super) use machine::Devices;
 pub use machine::MachineOptions;
 pub use profiler::ProfilerOptions;
 pub use trainer::TrainerOptions;
+pub(super) use trainer::is_loss;
 
 use crate::Limit;
 

@@ -23,6 +23,9 @@ pub(in crate::cli) struct RankOptions {
     /// The number of this process, from 0 [default: from the launcher]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(-1..))]
     rank: Option<i32>,
+    /// The number of hosts. --devices then counts the replicas of a host, which its processes share
+    #[arg(long, value_name = "N", value_parser = value::count)]
+    pub num_nodes: Option<usize>,
     /// How long a rank waits for the others
     #[arg(long, value_name = "SECONDS", default_value_t = 1800, value_parser = value::count)]
     dist_timeout: usize,

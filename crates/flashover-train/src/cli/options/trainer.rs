@@ -1,3 +1,4 @@
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
@@ -6,7 +7,8 @@ use flashover_nn::optim::{Clip, Monitor};
 use super::{CheckpointOptions, EvaluationOptions, limit};
 use crate::callbacks::{BestCheckpoint, EarlyStopping, GatherCheckpoints, WeightAveraging};
 use crate::cli::resume::CONFIG_KEY;
-use crate::cli::{Settings, UsageError, value};
+use crate::cli::{Settings, UsageError, value, yaml};
+use crate::run_folder::CONFIG;
 use crate::{Limit, TrainerBuilder};
 
 /// The options of [`Trainer::fit`](crate::Trainer::fit).
@@ -46,6 +48,9 @@ pub struct TrainerOptions {
     /// Keep a moving average of the weights, and evaluate and export that; 0 is off
     #[arg(long, value_name = "DECAY", value_parser = value::below_one)]
     ema: Option<f64>,
+    /// Likewise keep their plain mean from this epoch on, or from this fraction of the run
+    #[arg(long, value_name = "START", value_parser = limit)]
+    swa: Option<Limit>,
     /// Decides the initial weights, the order of samples and every random choice [default: random]
     #[arg(long, visible_alias = "seed-everything", value_name = "N")]
     seed: Option<u64>,
@@ -55,6 +60,9 @@ pub struct TrainerOptions {
     /// Validate every N optimizer steps
     #[arg(long, value_name = "N", value_parser = value::count)]
     val_every_n_steps: Option<usize>,
+    /// Validate every N batches of an epoch, or after each such fraction if it has a decimal point
+    #[arg(long, value_name = "N", value_parser = limit)]
+    val_check_interval: Option<Limit>,
     /// Validation batches to try before training starts
     #[arg(long, value_name = "N", default_value_t = 2)]
     num_sanity_val_steps: usize,
@@ -67,10 +75,22 @@ pub struct TrainerOptions {
     /// Stop after N validations without a better --monitor
     #[arg(long, value_name = "N", value_parser = value::count)]
     early_stopping: Option<usize>,
+    /// The metric behind --early-stopping [default: --monitor]
+    #[arg(long, value_name = "METRIC")]
+    stop_monitor: Option<String>,
+    /// How much better that must get to count
+    #[arg(long, value_name = "X", default_value_t = 0.0, value_parser = value::non_negative)]
+    min_delta: f64,
+    /// Epochs before which --early-stopping does not stop
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    min_epochs: usize,
     #[command(flatten)]
     evaluation: EvaluationOptions,
     #[command(flatten)]
     folder: CheckpointOptions,
+    /// Where run folders go if --out is not given [default: runs]
+    #[arg(long, value_name = "DIR", help_heading = "Run folder")]
+    default_root_dir: Option<PathBuf>,
     /// Save checkpoints
     #[arg(long, visible_alias = "save-model", alias = "enable-checkpointing")]
     #[arg(default_value_t = true, help_heading = "Run folder")]
@@ -85,6 +105,8 @@ pub struct TrainerOptions {
     #[arg(long, value_name = "K", default_value_t = 1, value_parser = value::count)]
     #[arg(help_heading = "Run folder")]
     save_top_k: usize,
+    #[arg(skip)]
+    without_best: bool,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -99,7 +121,21 @@ enum Direction {
     Max,
 }
 
+/// Whether the name of `metric` says that lower is better.
+pub(in crate::cli) fn is_loss(metric: &str) -> bool {
+    ["loss", "err"].iter().any(|word| metric.contains(word))
+}
+
 impl TrainerOptions {
+    /// Keeps no best checkpoint, for a run whose validation data must not choose one.
+    #[must_use]
+    pub fn without_best(self) -> Self {
+        Self {
+            without_best: true,
+            ..self
+        }
+    }
+
     /// A trainer with these options. It records `settings` in the run folder and in checkpoints.
     pub fn trainer(&self, settings: &Settings) -> Result<TrainerBuilder, UsageError> {
         let (first, epochs) = (self.start_epoch, self.epochs);
@@ -116,25 +152,38 @@ impl TrainerOptions {
             .validate_every_n_epochs(self.check_val_every_n_epoch)
             .sanity_batches(self.num_sanity_val_steps)
             .checkpoints(self.checkpoints && profiler.steps().is_none())
-            .run_file("config.yaml", settings.run_config())
-            .metadata(CONFIG_KEY, settings.checkpoint_config())
-            .callback(BestCheckpoint::new(self.monitor()).top_k(self.save_top_k));
+            .resume(self.folder.resume())
+            .replaceable_file(CONFIG, settings.run_config(), yaml::is_a_runs)
+            .metadata(CONFIG_KEY, settings.checkpoint_config());
+        let best = BestCheckpoint::new(self.monitor()).top_k(self.save_top_k);
 
         // Lightning writes -1 for no limit.
         let max_steps = self.max_steps.and_then(|steps| u64::try_from(steps).ok());
         let steps = |count: Option<usize>| count.map(|count| count as u64);
-        let stopping = (self.early_stopping).map(|n| EarlyStopping::new(self.monitor(), n));
-        let average = self.ema.filter(|&decay| decay > 0.0);
+        let stopping = self.early_stopping.map(|patience| {
+            let stopping = EarlyStopping::new(self.monitor_or(&self.stop_monitor), patience);
+            stopping
+                .min_delta(self.min_delta)
+                .min_epochs(self.min_epochs)
+        });
         let gather = self.gather_checkpoints.then(GatherCheckpoints::new);
         Ok(trainer
+            .given(
+                (!self.without_best).then_some(best),
+                TrainerBuilder::callback,
+            )
+            .given(self.default_root_dir.clone(), TrainerBuilder::root)
+            .given(
+                self.val_check_interval,
+                TrainerBuilder::validate_every_n_batches,
+            )
             .given(max_steps, TrainerBuilder::max_steps)
             .given(profiler.for_fit(), TrainerBuilder::profiler)
             .given(steps(profiler.steps()), TrainerBuilder::launch_steps)
             .given(self.max_time, TrainerBuilder::max_time)
             .given(self.clip(), TrainerBuilder::clip)
-            .given(self.seed, TrainerBuilder::seed)
+            .given(self.seed.or(settings.read("seed")), TrainerBuilder::seed)
             .given(self.folder.out.clone(), TrainerBuilder::out)
-            .given(self.folder.resume(), TrainerBuilder::resume)
             .given(
                 steps(self.checkpoint_every),
                 TrainerBuilder::checkpoint_every,
@@ -143,17 +192,37 @@ impl TrainerOptions {
                 steps(self.val_every_n_steps),
                 TrainerBuilder::validate_every_n_steps,
             )
-            .given(average.map(WeightAveraging::ema), TrainerBuilder::callback)
+            .given(self.average()?, TrainerBuilder::callback)
             .given(stopping, TrainerBuilder::callback)
             .given(gather, TrainerBuilder::callback))
     }
 
     /// The metric that `--monitor` names, and which way is better.
     pub fn monitor(&self) -> Monitor {
-        let is_loss = ["loss", "err"].iter().any(|x| self.monitor.contains(x));
-        match (self.monitor_mode, is_loss) {
+        match (self.monitor_mode, is_loss(&self.monitor)) {
             (Some(Direction::Min), _) | (None, true) => Monitor::min(&self.monitor),
             (Some(Direction::Max), _) | (None, false) => Monitor::max(&self.monitor),
+        }
+    }
+
+    /// `metric` in the direction that its name suggests, or [`monitor`](Self::monitor) without one.
+    pub fn monitor_or(&self, metric: &Option<String>) -> Monitor {
+        match metric.as_ref().filter(|&metric| *metric != self.monitor) {
+            Some(metric) if is_loss(metric) => Monitor::min(metric),
+            Some(metric) => Monitor::max(metric),
+            None => self.monitor(),
+        }
+    }
+
+    fn average(&self) -> Result<Option<WeightAveraging>, UsageError> {
+        match (self.ema.filter(|&decay| decay > 0.0), self.swa) {
+            (Some(_), Some(_)) => {
+                Err(UsageError::new("both --ema and --swa were given").help("keep one"))
+            }
+            (Some(decay), None) => Ok(Some(WeightAveraging::ema(decay))),
+            (None, start) => {
+                Ok(start.map(|it| WeightAveraging::mean().start_epoch(it.of(self.epochs))))
+            }
         }
     }
 
