@@ -20,6 +20,8 @@
 //! and `mpi` add training across processes.
 #![forbid(unsafe_code)]
 
+#[doc(hidden)]
+pub mod app;
 pub mod classifier;
 
 pub use burn;

@@ -2,15 +2,23 @@
 
 use std::collections::BTreeMap;
 
-use flashover_data::{Interpolation, Preprocessing};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use flashover_data::{DataRecord, Decoding, Interpolation, Preprocessing};
 use flashover_models::Architecture;
 use flashover_train::{Checkpoint, Result, bad_input};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::history::{History, OldRun, RECORD_KEY};
+use crate::cli::warn;
+
 /// The key of an export's format in its metadata.
 const VERSION_KEY: &str = "flashover_export";
-const VERSION: &str = "1";
+/// Format 1 lacks the decoding and the record of the data.
+const VERSION: &str = "2";
+/// Of the record in an export, whose header may have 100 MB.
+const MAX_RECORD_BYTES: usize = 60_000_000;
 const MAX_CLASSES: usize = 1_000_000;
 const MAX_SIDE: usize = 8192;
 
@@ -26,6 +34,8 @@ pub struct ModelCard {
     pub classes: Vec<String>,
     /// How an image becomes the model's input.
     pub preprocessing: InputFormat,
+    #[serde(skip)]
+    pub(crate) history: History,
 }
 
 /// How an image becomes a model's input.
@@ -42,6 +52,14 @@ pub struct InputFormat {
     pub mean: [f32; 3],
     /// What each channel is then divided by.
     pub std: [f32; 3],
+    /// How a file's values become 8-bit RGB. Give it to each loader, with
+    /// [`decoding`](flashover_data::ImageLoaderBuilder::decoding).
+    #[serde(default = "decoding_of_format_1")]
+    pub decoding: Decoding,
+}
+
+fn decoding_of_format_1() -> Decoding {
+    Decoding::PLAIN
 }
 
 impl InputFormat {
@@ -67,13 +85,24 @@ impl ModelCard {
                     .expect("an architecture names a known filter"),
                 mean: [0.485, 0.456, 0.406],
                 std: [0.229, 0.224, 0.225],
+                decoding: Decoding::default(),
             },
+            history: History::Unknown,
         }
     }
 
     /// The card in a checkpoint of an [`ImageClassifier`](super::ImageClassifier).
     pub fn of(checkpoint: &Checkpoint) -> Option<Self> {
-        serde_json::from_value(checkpoint.hyperparameters()?.clone()).ok()
+        let mut card = Self::deserialize(checkpoint.hyperparameters()?).ok()?;
+        if let Some(history) = History::load(checkpoint.task_state()) {
+            card.history = history;
+        } else if let Some(config) = checkpoint.metadata("config") {
+            // Format 1 has both only among the run's settings.
+            card.preprocessing.decoding.ignore_exif |= config["ignore_exif"] == true;
+            card.history =
+                OldRun::of(checkpoint, config).map_or(History::Unknown, History::Format1);
+        }
+        Some(card)
     }
 
     /// Refuses sizes that no model has, before anything is allocated for them.
@@ -104,21 +133,39 @@ impl ModelCard {
             ("classes", serde_json::to_string(&self.classes)?),
             ("preprocessing", serde_json::to_string(&self.preprocessing)?),
         ];
-        Ok(entries.map(|(key, text)| (key.into(), text)).into())
+        let mut metadata = BTreeMap::from(entries.map(|(key, text)| (key.into(), text)));
+        if let History::Recorded(bytes) = &self.history {
+            match DataRecord::from_bytes(bytes)?.without_labels().to_bytes() {
+                bytes if bytes.len() > MAX_RECORD_BYTES => {
+                    warn("the run has too many images for the export to record them");
+                }
+                bytes => drop(metadata.insert(RECORD_KEY.into(), BASE64_STANDARD.encode(bytes))),
+            }
+        }
+        Ok(metadata)
     }
 
     /// `None` for the metadata of another tool's file.
     pub(super) fn from_metadata(metadata: &BTreeMap<String, String>) -> Result<Option<Self>> {
         match metadata.get(VERSION_KEY).map(String::as_str) {
             None => Ok(None),
-            Some(VERSION) => Ok(Some(Self {
+            Some("1" | VERSION) => Ok(Some(Self {
                 architecture: metadata.get("architecture").cloned().unwrap_or_default(),
                 num_classes: field(metadata, "num_classes")?,
                 classes: field(metadata, "classes")?,
                 preprocessing: field(metadata, "preprocessing")?,
+                history: match metadata
+                    .get(RECORD_KEY)
+                    .map(|text| BASE64_STANDARD.decode(text))
+                {
+                    None => History::Unknown,
+                    Some(bytes) => {
+                        History::Recorded(bytes.map_err(|it| damaged(RECORD_KEY, it))?.into())
+                    }
+                },
             })),
             Some(other) => Err(bad_input(format!(
-                "it is an export of format {other}, and this version reads format {VERSION}"
+                "it is an export of format {other}, and this version reads up to format {VERSION}"
             ))),
         }
     }
@@ -126,7 +173,11 @@ impl ModelCard {
 
 fn field<T: DeserializeOwned>(metadata: &BTreeMap<String, String>, key: &str) -> Result<T> {
     serde_json::from_str(metadata.get(key).map_or("", String::as_str))
-        .map_err(|error| bad_input(format!("its metadata \"{key}\" is damaged: {error}")))
+        .map_err(|error| damaged(key, error))
+}
+
+fn damaged(key: &str, cause: impl std::fmt::Display) -> flashover_train::Error {
+    bad_input(format!("its metadata \"{key}\" is damaged: {cause}"))
 }
 
 #[cfg(test)]
@@ -138,19 +189,21 @@ mod tests {
     }
 
     #[test]
-    fn the_first_export_format_is_read_and_written() {
+    fn the_first_export_format_is_read_with_its_own_decoding() {
         let card = ModelCard::from_metadata(&first_format()).unwrap().unwrap();
         let mut expected = ModelCard::new(&Architecture::find("resnet18").unwrap(), 2);
         expected.classes = vec!["cat".into(), "dog, \"big\"".into()];
+        expected.preprocessing.decoding = Decoding::PLAIN;
         assert_eq!(card, expected);
-        assert_eq!(card.to_metadata().unwrap(), first_format());
+        let rewritten = ModelCard::from_metadata(&card.to_metadata().unwrap());
+        assert_eq!(rewritten.unwrap(), Some(expected));
     }
 
     #[test]
     fn a_later_export_format_is_refused() {
         let mut metadata = first_format();
-        metadata.insert(VERSION_KEY.into(), "2".into());
+        metadata.insert(VERSION_KEY.into(), "3".into());
         let error = ModelCard::from_metadata(&metadata).unwrap_err();
-        assert!(error.to_string().contains("format 2"), "{error}");
+        assert!(error.to_string().contains("format 3"), "{error}");
     }
 }

@@ -2,6 +2,7 @@
 
 mod accuracy;
 mod card;
+mod history;
 mod module;
 mod names;
 mod predict;
@@ -16,12 +17,14 @@ use flashover_models::{Architecture, Model};
 use flashover_nn::device::is_gpu;
 use flashover_nn::ops::{UploadedImages, cross_entropy, normalize_images, soft_cross_entropy};
 use flashover_nn::optim::{Optimizers, Sgd};
+use flashover_nn::state::StateDict;
 use flashover_train::{FromHyperparameters, Output, Result, Scalar, Step, Task, bad_input};
 
 pub use card::{InputFormat, ModelCard};
+pub(crate) use history::{History, OldRun};
 pub use predict::{Classifier, Guess, Prediction};
 pub use pretrained::Pretrained;
-pub use weights::Weights;
+pub use weights::{ClassOrder, Weights};
 
 /// The name of what [`Task::upload`] leaves for a step.
 const IMAGES: &str = "images";
@@ -219,6 +222,21 @@ impl Task for ImageClassifier {
 
     fn automatic_optimization(&self) -> bool {
         self.setup.automatic_optimization
+    }
+
+    fn on_save_checkpoint(&self, extra: &mut StateDict) -> Result<()> {
+        self.card().history.save(extra);
+        Ok(())
+    }
+
+    fn on_load_checkpoint(&mut self, extra: &StateDict) -> Result<()> {
+        // A run that is resumed has brought its record up to date already.
+        if self.card().history == History::Unknown
+            && let Some(history) = History::load(extra)
+        {
+            Arc::make_mut(&mut self.setup.card).history = history;
+        }
+        Ok(())
     }
 
     fn hyperparameters(&self) -> Result<Option<serde_json::Value>> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use burn::prelude::*;
 use flashover_data::rand::SeedableRng;
-use flashover_data::{Image, PixelBatch, SampleRng};
+use flashover_data::{Image, PixelBatch, SampleRng, ValueRange};
 use flashover_models::Architecture;
 use flashover_train::{Result, bad_input};
 use serde::Serialize;
@@ -86,9 +86,14 @@ impl Classifier {
         self.model.card()
     }
 
-    /// Classifies an image file.
+    /// Classifies an image file, decoded as the training images were. Weights that have seen no
+    /// image of more than 8 bits take the range of such an image from the file itself.
     pub fn predict(&self, image: impl AsRef<Path>) -> Result<Prediction> {
-        self.predict_image(Image::open(image)?)
+        let mut decoding = self.card().preprocessing.decoding;
+        if decoding.value_range == ValueRange::Unknown {
+            decoding.value_range = ValueRange::of_file(image.as_ref());
+        }
+        self.predict_image(Image::open_with(image, decoding)?)
     }
 
     /// Classifies pixels of any size.

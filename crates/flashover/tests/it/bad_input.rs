@@ -28,8 +28,8 @@ fn a_class_that_only_validation_has_is_named() {
 #[test]
 fn a_single_class_is_refused() {
     let sandbox = Sandbox::new();
-    sandbox.add_classes("wrapped/images", &["blue", "red"], 5);
-    sandbox.refuses("fit wrapped", &["one class", "images"]);
+    sandbox.add_classes("wrapped/images", &["blue"], 5);
+    sandbox.refuses("fit wrapped", &["one class", "blue"]);
 }
 
 #[test]

@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 use crate::support::{Sandbox, TINY};
 
 #[track_caller]
-fn assert_resolves(sandbox: &Sandbox, line: &str, expected: Value) {
+pub fn assert_resolves(sandbox: &Sandbox, line: &str, expected: Value) {
     let config = sandbox.json(&format!("{line} --print-config"));
     for (key, value) in expected.as_object().unwrap() {
         assert_eq!(&config[key], value, "{key} of {line}");
@@ -147,4 +147,18 @@ fn a_config_of_the_first_format_still_runs() {
     let expected = json!({ "arch": "smallnet", "seed": 7, "lr": 0.0015625, "resize": 8 });
     assert_resolves(&sandbox, "fit -c old.yaml", expected);
     assert_eq!(sandbox.json("fit -c old.yaml")["steps"], 2);
+}
+
+#[cfg(unix)]
+#[test]
+fn a_runs_config_holds_any_path() {
+    let sandbox = Sandbox::new();
+    std::fs::rename(sandbox.path("data"), sandbox.path("two\nlines\t")).unwrap();
+    let mut fit = sandbox.command(&format!(
+        "{} --epochs 1 --out run",
+        TINY.replace("data", "")
+    ));
+    assert!(fit.arg("two\nlines\t").output().unwrap().status.success());
+    sandbox.ok("fit -c run/config.yaml --out again");
+    sandbox.assert_same_run("again", "run");
 }

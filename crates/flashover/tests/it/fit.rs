@@ -37,13 +37,13 @@ fn with_no_data_the_demo_trains() {
 }
 
 #[test]
-fn a_folder_of_classes_holds_out_a_share_for_fit_and_none_for_validate() {
+fn a_folder_of_classes_holds_out_a_share_for_fit_and_validate() {
     let sandbox = Sandbox::new();
     sandbox.add_classes("flat", &["blue", "red"], 10);
     let line = TINY.replace("data", "flat");
     let outcome = sandbox.ok(&format!("{line} --epochs 1 --val-split 0.2 --out run"));
     assert!(outcome.stderr.contains("16 training and 4 validation"));
-    assert_eq!(sandbox.json("validate flat --weights run")["samples"], 20);
+    assert_eq!(sandbox.json("validate flat --weights run")["samples"], 4);
 
     let all = sandbox.json(&format!("{line} --epochs 1 --val-split 0"));
     assert_eq!(all["steps"], 5);
@@ -204,4 +204,35 @@ fn gathering_keeps_a_checkpoint_of_each_early_epoch() {
     sandbox.fit("--epochs 2 -b 21 --gather-checkpoints --out run");
     let expected = ["best", "epoch-0", "epoch-1", "last"].map(|x| format!("{x}.safetensors"));
     assert_eq!(sandbox.list("run/checkpoints"), expected);
+}
+
+#[test]
+fn an_average_of_a_few_steps_has_left_the_first_weights_behind() {
+    let sandbox = Sandbox::new();
+    for average in ["--ema 0.999", "--swa 0.5"] {
+        let result = sandbox.fit(&format!(
+            "--epochs 15 -b 7 --lr 0.02 --augment none {average}"
+        ));
+        assert_eq!(result["metrics"]["val_top1"], 100.0, "{average}");
+    }
+}
+
+#[test]
+fn a_last_batch_of_two_does_not_wreck_a_resnet() {
+    let sandbox = Sandbox::new();
+    sandbox.add_classes("odd/train", &crate::support::CLASSES, 22);
+    sandbox.add_classes("odd/val", &crate::support::CLASSES, 3);
+    // At this size the last norms see one value an image.
+    for ranks in ["-b 32", "-b 16 --devices 2"] {
+        let line = format!("fit odd --image-size 16 --epochs 3 --seed 0 --no-checkpoints {ranks}");
+        let loss = sandbox.json(&line)["metrics"]["val_loss"].as_f64().unwrap();
+        assert!(loss < 2.0, "{ranks}: {loss}");
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_batch_that_cannot_fit_is_refused_with_advice() {
+    let line = "bench train -a densenet201 --image-size 64 -b 20000 --devices 256";
+    Sandbox::new().refuses(line, &["GiB", "--batch-size"]);
 }

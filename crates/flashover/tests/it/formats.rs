@@ -15,8 +15,11 @@ const RATES: [f64; 9] = [
 const FINAL_LOSS: f64 = 2.47876;
 
 fn unpacked() -> Sandbox {
-    let sandbox = Sandbox::new();
-    let archive = GzDecoder::new(&include_bytes!("../formats/run-1.tar.gz")[..]);
+    unpack(include_bytes!("../formats/run-1.tar.gz"))
+}
+
+fn unpack(archive: &[u8]) -> Sandbox {
+    let (sandbox, archive) = (Sandbox::new(), GzDecoder::new(archive));
     tar::Archive::new(archive).unpack(sandbox.path("")).unwrap();
     sandbox
 }
@@ -81,4 +84,41 @@ fn it_gives_a_report_with_every_section() {
     ] {
         assert!(page.contains(part), "{part}");
     }
+}
+
+/// Its data, `trees`, has moved. Half of it are copies, and all of it is partly transparent.
+fn run_on_a_folder() -> Sandbox {
+    unpack(include_bytes!("../formats/run-1-folder.tar.gz"))
+}
+
+#[test]
+fn a_run_on_a_folder_keeps_its_hold_out_and_its_pixels_through_later_launches() {
+    let sandbox = run_on_a_folder();
+    let line = sandbox.json("predict trees/ash/0.png --weights run");
+    assert_close(
+        &[line["top"][0]["probability"].as_f64().unwrap()],
+        &[0.60219],
+    );
+    let stderr = sandbox.ok("fit trees --resume run --max-steps 6").stderr;
+    assert!(stderr.contains("24 training and 6 validation"), "{stderr}");
+    let result = sandbox.json("fit --resume run");
+    assert_close(
+        &[result["metrics"]["val_loss"].as_f64().unwrap()],
+        &[0.71336],
+    );
+}
+
+#[test]
+fn a_run_on_a_folder_is_scored_without_the_images_that_trained_it() {
+    let sandbox = run_on_a_folder();
+    std::fs::rename(sandbox.path("trees"), sandbox.path("renamed")).unwrap();
+    let result = sandbox.json("validate renamed --weights run");
+    // Of its six held-out images, the others have copies that trained.
+    assert!(
+        result["samples"] == 0 && result["left_out"] == 0,
+        "{result}"
+    );
+
+    sandbox.add_classes("other", &["ash", "elm"], 40);
+    assert_eq!(sandbox.json("validate other --weights run")["samples"], 80);
 }

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod bench;
+mod classes;
 mod config;
 mod construct;
 mod data;
@@ -12,11 +13,14 @@ mod formats;
 #[cfg(feature = "gpu")]
 mod gpu;
 mod help;
+mod lightning;
 #[cfg(target_os = "linux")]
 mod limits;
 mod machine;
 mod models;
+mod own_files;
 mod own_task;
+mod pixels;
 mod predict;
 mod pretrained;
 mod profiler;
@@ -24,6 +28,7 @@ mod pytorch_files;
 mod ranks;
 mod report;
 mod resume;
+mod scores;
 mod server;
 #[cfg(unix)]
 mod signals;

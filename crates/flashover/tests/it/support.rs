@@ -14,8 +14,11 @@ use tempfile::TempDir;
 
 pub const CLASSES: [&str; 3] = ["blue", "green", "red"];
 
-/// 21 training images make six batches an epoch, the last of one image.
+/// 21 training images make six batches an epoch, the last two of three and two images.
 pub const TINY: &str = "fit data --arch smallnet --image-size 8 -b 4 --seed 1 --threads 1 -p 1";
+
+/// The options of a quick run on any folder.
+pub const SMALL: &str = "--arch smallnet --image-size 8 -b 8 --seed 1 --threads 1";
 
 pub struct Sandbox(TempDir);
 

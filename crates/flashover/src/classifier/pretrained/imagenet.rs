@@ -19,18 +19,30 @@ pub(super) fn names() -> Vec<String> {
 impl ModelCard {
     /// The model's classes as a data set with the classes `folders` calls them.
     ///
-    /// Those are [`classes`](Self::classes), unless the folders have ImageNet's WordNet ids and
-    /// the model has ImageNet's classes, or a thousand without names.
+    /// Those are [`classes`](Self::classes), unless the model has ImageNet's classes, or a thousand
+    /// without names, and the folders have ImageNet's WordNet ids or its numbers from 0.
     pub fn classes_as_in(&self, folders: &[String]) -> Vec<String> {
+        if self.num_classes != COUNT || !(self.classes.is_empty() || self.classes == names()) {
+            return self.classes.clone();
+        }
         let ids: Vec<String> = classes().map(|(id, _)| id.into()).collect();
         let known: HashSet<_> = ids.iter().collect();
-        let is_imagenet =
-            self.num_classes == COUNT && (self.classes.is_empty() || self.classes == names());
-        match is_imagenet && folders.iter().any(|folder| known.contains(folder)) {
+        match folders.iter().any(|folder| known.contains(folder)) {
             true => ids,
-            false => self.classes.clone(),
+            false => numbered(folders).unwrap_or_else(|| self.classes.clone()),
         }
     }
+}
+
+/// A name for each class, if all `folders` are numbers of classes: theirs, or else the plain number.
+fn numbered(folders: &[String]) -> Option<Vec<String>> {
+    let mut names: Vec<_> = (0..COUNT).map(|number| number.to_string()).collect();
+    for folder in folders {
+        names
+            .get_mut(folder.parse::<usize>().ok()?)?
+            .clone_from(folder);
+    }
+    (!folders.is_empty()).then_some(names)
 }
 
 #[cfg(test)]

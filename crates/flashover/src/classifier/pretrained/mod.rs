@@ -5,11 +5,11 @@ mod imagenet;
 use std::fmt;
 use std::sync::LazyLock;
 
-use flashover_data::{Interpolation, download};
+use flashover_data::{Decoding, Interpolation, download};
 use flashover_models::Architecture;
 use flashover_train::{Result, bad_input};
 
-use super::{InputFormat, ModelCard, Weights};
+use super::{History, InputFormat, ModelCard, Weights};
 
 static CATALOG: LazyLock<Vec<Pretrained>> = LazyLock::new(|| {
     let lines = include_str!("catalog.txt").lines();
@@ -70,6 +70,7 @@ impl Pretrained {
             num_classes: imagenet::COUNT,
             classes: imagenet::names(),
             preprocessing: self.input,
+            history: History::Unknown,
         }
     }
 
@@ -110,6 +111,7 @@ impl Pretrained {
                 interpolation: filter.parse::<Interpolation>().ok()?,
                 mean,
                 std,
+                decoding: Decoding::default(),
             },
         })
     }

@@ -1,0 +1,119 @@
+//! `validate` and `test`.
+
+mod selection;
+
+use std::process::ExitCode;
+
+use anyhow::Context;
+use clap::Args;
+use serde_json::json;
+
+use super::{memory, report_skipped};
+use crate::app::options::{HostBatchOption, InputOptions, LoaderOptions, ModelOptions, Source};
+use crate::app::resolve::{Purpose, RecipeOption, Resolved, measure_range, record_of, resolve};
+use crate::classifier::History;
+use crate::cli::{
+    CheckpointOptions, EvaluationOptions, MachineOptions, Settings, print_result, warn,
+};
+use crate::data::Split;
+use crate::train::Result;
+use selection::Selection;
+pub use selection::SplitOption;
+
+#[derive(Args)]
+pub struct Options {
+    #[command(flatten)]
+    source: Source,
+    #[command(flatten)]
+    recipe: RecipeOption,
+    #[command(flatten)]
+    model: ModelOptions,
+    #[command(flatten)]
+    loading: LoaderOptions,
+    #[command(flatten)]
+    split: SplitOption,
+    #[command(flatten)]
+    input: InputOptions,
+    #[command(flatten)]
+    evaluation: EvaluationOptions,
+    #[command(flatten)]
+    folder: CheckpointOptions,
+    #[command(flatten)]
+    machine: MachineOptions,
+    #[command(flatten)]
+    host_batch: HostBatchOption,
+}
+
+pub fn run(settings: Settings, split: Split) -> Result<ExitCode> {
+    let has_no_data = !settings.is_set("path");
+    let Some(resolved) = resolve::<Options>(settings, Purpose::Evaluate)? else {
+        return Ok(ExitCode::SUCCESS);
+    };
+    let Resolved {
+        mut settings,
+        options,
+        mut card,
+        origin,
+        data,
+        ..
+    } = resolved;
+    let (path, data) = options
+        .source
+        .path
+        .as_deref()
+        .zip(data.as_ref())
+        .expect("DATA has a default");
+    let record = origin
+        .card()
+        .map(|own| record_of(own, Some((path, data))))
+        .transpose()?
+        .flatten();
+    if record.is_none() && matches!(card.history, History::Format1(_)) {
+        warn(
+            "the data that trained these weights is gone, so any of its images here are scored too",
+        );
+    }
+    let Selection {
+        images,
+        name,
+        left_out,
+    } = options
+        .split
+        .select(data, split, &record.unwrap_or_default())?;
+    let mut images = images.relabel(&card.classes).map_err(anyhow::Error::from);
+    if has_no_data && data.is_demo() {
+        images = images.context("no DATA was named, and the demo does not suit these weights");
+    }
+    let mut images = images?;
+    if settings.is_set("limit_val_batches") || settings.is_set("limit_test_batches") {
+        images = images.interleaved();
+    }
+    measure_range(&mut card.preprocessing, [&images], None);
+    let machine = options.machine.open(&mut settings)?;
+    let loader = options.loading.evaluation(&images, &card.preprocessing)?;
+    let classifier = origin.load(card, machine.device())?;
+    memory::advise_on_exhaustion();
+
+    let trainer = machine.apply(options.evaluation.trainer());
+    let mut trainer = trainer.sample_unit("img").build()?;
+    let (stage, result) = match split {
+        Split::Test => ("test", trainer.test(&classifier, loader)?),
+        _ => ("val", trainer.validate(&classifier, loader)?),
+    };
+    report_skipped([&images]);
+
+    let metric = |name| result.metrics.get(&format!("{stage}_{name}"));
+    let [loss, top1, top5] = ["loss", "top1", "top5"].map(|x| metric(x).unwrap_or(f64::NAN));
+    let samples = result.samples;
+    let summary = match settings.wants_json() {
+        true => {
+            json!({ "split": name, "samples": samples, "left_out": left_out, "loss": loss, "top1": top1, "top5": top5 })
+        }
+        false => {
+            format!("{samples} images: loss {loss:.4}, top-1 {top1:.2}%, top-5 {top5:.2}%").into()
+        }
+    };
+    print_result(summary, result.profile.as_ref())?;
+    machine.finish()?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,178 @@
+//! `fit`.
+
+mod best;
+mod freeze;
+mod refuse;
+mod report;
+mod review;
+
+use std::process::ExitCode;
+
+use clap::{Arg, Args};
+
+use super::evaluate::{self, SplitOption};
+use super::{bench, memory, report_skipped};
+use crate::app::options::{
+    AugmentOptions, HostBatchOption, InputOptions, LoaderOptions, ModelOptions, OptimizerOptions,
+    ScheduleOptions, Source,
+};
+use crate::app::resolve::{Purpose, RecipeOption, Resolved, resolve};
+use crate::cli::{
+    MachineOptions, Settings, TrainerOptions, exit_status, note, print_result, value,
+};
+use crate::data::Split;
+use crate::train::{Data, Result};
+use best::BestTop1;
+use review::Review;
+
+#[derive(Args)]
+#[command(mut_args(for_classifiers))]
+pub struct Options {
+    #[command(flatten)]
+    source: Source,
+    #[command(flatten)]
+    recipe: RecipeOption,
+    #[command(flatten)]
+    model: ModelOptions,
+    /// Keep the parameters that match this glob as they are; `backbone` is all but the head
+    #[arg(long, value_name = "PATTERN")]
+    freeze: Vec<String>,
+    #[command(flatten)]
+    loading: LoaderOptions,
+    /// The share of each class that validates, if DATA has no validation split
+    #[arg(long, value_name = "SHARE", default_value_t = 0.1, value_parser = value::below_one)]
+    val_split: f64,
+    #[command(flatten)]
+    augment: AugmentOptions,
+    #[command(flatten)]
+    input: InputOptions,
+    #[command(flatten)]
+    optimizer: OptimizerOptions,
+    #[command(flatten)]
+    schedule: ScheduleOptions,
+    #[command(flatten)]
+    trainer: TrainerOptions,
+    #[command(flatten)]
+    machine: MachineOptions,
+    #[command(flatten)]
+    host_batch: HostBatchOption,
+    #[command(flatten)]
+    instead: Instead,
+    #[command(flatten)]
+    split: SplitOption,
+    #[command(flatten)]
+    rounds: bench::Rounds,
+}
+
+fn for_classifiers(option: Arg) -> Arg {
+    match option.get_id().as_str() {
+        "monitor" => option.default_value("val_top1"),
+        "epochs" => {
+            option.help("The length of the run, which schedules span; 15 from given weights")
+        }
+        _ => option,
+    }
+}
+
+// The reference scripts have one command, and switches for the rest.
+#[derive(Args)]
+#[command(next_help_heading = "Instead of training")]
+struct Instead {
+    /// Act as `validate`, on --resume's weights if given
+    #[arg(long, short)]
+    evaluate: bool,
+    /// Act as `bench train`
+    #[arg(long)]
+    benchmark_training: bool,
+    /// Act as `bench infer`
+    #[arg(long)]
+    benchmark_inference: bool,
+}
+
+pub fn run(settings: Settings) -> Result<ExitCode> {
+    if settings.is_on("benchmark_training") {
+        return bench::run(settings, bench::Work::Train);
+    }
+    if settings.is_on("benchmark_inference") {
+        return bench::run(settings, bench::Work::Infer);
+    }
+    if settings.is_on("evaluate") {
+        return evaluate::run(settings, Split::Validation);
+    }
+    resolve(settings, Purpose::Train)?.map_or(Ok(ExitCode::SUCCESS), train)
+}
+
+fn train(resolved: Resolved<Options>) -> Result<ExitCode> {
+    let Resolved {
+        mut settings,
+        options,
+        card,
+        origin,
+        data,
+        images,
+    } = resolved;
+    let (data, images) = data.zip(images).expect("training has data");
+    let (training, validation) = (&images.training, images.validation.as_ref());
+    refuse::batch(&options, training, options.machine.replicas()?)?;
+    refuse::monitors(&settings, validation.is_some())?;
+    refuse::classes(&card)?;
+    refuse::run_folder(&settings, &data)?;
+    let machine = options.machine.open(&mut settings)?;
+    settings.seed_everything()?;
+    let (loading, input) = (&options.loading, card.preprocessing);
+    let mut loaders =
+        Data::new().train(options.augment.training(loading, &data, training, &input)?);
+    if let Some(images) = validation {
+        loaders = loaders.val(loading.evaluation(images, &input)?);
+    }
+
+    let schedule = options.schedule.build(
+        &options.optimizer,
+        options.schedule.monitor(&options.trainer),
+    )?;
+    let classifier = freeze::apply(origin.transfer(card, machine.device())?, &options.freeze)?;
+    let classifier = options.optimizer.apply(classifier, schedule)?;
+    memory::advise_on_exhaustion();
+    memory::check_training(
+        &classifier,
+        loading.batch_size.min(training.len()),
+        &machine,
+    )?;
+    note(report::plan(&classifier, &images));
+
+    let (best, review) = (
+        BestTop1::default(),
+        Review::new(&images, input, options.trainer.monitor()),
+    );
+    let page = review.page();
+    let trainer = match images.only_shown {
+        true => options.trainer.without_best().trainer(&settings)?,
+        false => options.trainer.trainer(&settings)?.callback(best.clone()),
+    };
+    // A limit counts batches, so the sample that it leaves depends on their size.
+    let limit = settings
+        .read::<String>("limit_val_batches")
+        .filter(|it| it != "1.0");
+    let sample = limit.map(|limit| format!(" {limit}x{}", loading.batch_size * machine.replicas()));
+    let trainer = (machine.apply(trainer.callback(review)))
+        .validation_id(format!(
+            "{:016x}{}",
+            images.validation_id,
+            sample.unwrap_or_default()
+        ))
+        .new_validation(images.has_new_validation);
+    let fitted = trainer.sample_unit("img").build()?.fit(classifier, loaders);
+    // The curves of a run that has failed may show why.
+    page.write();
+    let fitted = fitted?;
+    report_skipped(validation.into_iter().chain([training]));
+    let result = match settings.wants_json() {
+        true => report::as_json(&fitted, best.get()),
+        false => {
+            report::as_text(&fitted, best.get(), images.only_shown, machine.world_size()).into()
+        }
+    };
+    print_result(result, fitted.profile.as_ref())?;
+    machine.finish()?;
+    Ok(exit_status(fitted.stop_reason))
+}

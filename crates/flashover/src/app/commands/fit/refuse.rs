@@ -1,0 +1,69 @@
+//! Runs that cannot end well, found before they begin.
+
+use std::path;
+
+use crate::classifier::ModelCard;
+use crate::cli::{Settings, UsageError, warn};
+use crate::data::{ImageData, Images, Split};
+
+use super::{Options, report};
+
+pub fn classes(card: &ModelCard) -> Result<(), UsageError> {
+    let ([class], 1) = (&card.classes[..], card.num_classes) else {
+        return Ok(());
+    };
+    let cause = format!("the data has one class, \"{class}\", so there is nothing to tell apart");
+    Err(UsageError::new(cause).help("DATA should be the folder that holds a folder for each class"))
+}
+
+/// A run folder among the class folders would pass for a class at the next launch.
+pub fn run_folder(settings: &Settings, data: &ImageData) -> Result<(), UsageError> {
+    let out = settings.path("out").or(settings.path("default_root_dir"));
+    let out = path::absolute(out.unwrap_or("runs".into())).unwrap_or_default();
+    let existing = out
+        .ancestors()
+        .find_map(|folder| folder.canonicalize().ok());
+    let splits = [Split::Train, Split::Validation, Split::Test].into_iter();
+    let mut roots = splits.filter_map(|split| data.folder(split)?.canonicalize().ok());
+    let inside = existing.is_some_and(|out| roots.any(|root| out.starts_with(root)));
+    // A run that is resumed from a file may go on in that file's folder.
+    let is_placed = settings.is_set("out") || !settings.is_set("resume");
+    if inside && is_placed && !settings.is_on("fast_dev_run") {
+        let cause = format!("{} would lie among the class folders", out.display());
+        return Err(UsageError::new(cause).help("give --out a folder outside DATA"));
+    }
+    Ok(())
+}
+
+pub fn batch(options: &Options, training: &Images, replicas: usize) -> Result<(), UsageError> {
+    let (images, batch) = (
+        training.len(),
+        options.loading.batch_size.saturating_mul(replicas),
+    );
+    if options.augment.drop_last && images < batch {
+        let cause = format!("--drop-last leaves no batch of {batch} in {images} training images");
+        return Err(UsageError::new(cause).help("lower --batch-size, or give --no-drop-last"));
+    }
+    if batch == 1 && options.freeze.is_empty() {
+        warn("batch norm learns little from batches of one image, with or without accumulation");
+    }
+    Ok(())
+}
+
+pub fn monitors(settings: &Settings, validates: bool) -> Result<(), UsageError> {
+    let mut logged = report::METRICS.to_vec();
+    logged.retain(|name| validates || name.starts_with("train"));
+    for key in ["monitor", "stop_monitor", "plateau_monitor"] {
+        if let Some(metric) = settings
+            .read::<String>(key)
+            .filter(|it| !logged.contains(&&**it))
+        {
+            let cause = format!(
+                "--{} is {metric}, which this run does not log",
+                key.replace('_', "-")
+            );
+            return Err(UsageError::new(cause).help(format!("choose from {}", logged.join(", "))));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,73 @@
+//! One module a command: its options, and a `run` that has them resolved, builds and runs.
+
+mod bench;
+mod bench_data;
+mod check;
+mod devices;
+mod evaluate;
+mod export;
+mod fit;
+mod memory;
+mod models;
+mod predict;
+mod report;
+mod summary;
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use crate::cli::{self, CommandLine, Settings, warn};
+use crate::data::{Images, Split};
+use crate::train::Result;
+
+type Run = fn(Settings) -> Result<ExitCode>;
+
+/// Runs the command that `arguments` name.
+pub fn run(arguments: Vec<OsString>) -> ExitCode {
+    let mut program = CommandLine::new("flashover")
+        .about("Trains, evaluates and benchmarks image classifiers")
+        .version(env!("CARGO_PKG_VERSION"));
+    let mut runs = HashMap::<&str, Run>::new();
+    macro_rules! commands {
+        ($($name:literal, $options:ty, $run:expr, $about:literal;)*) => {$(
+            program = program.command::<$options>($name, $about);
+            runs.insert($name, $run);
+        )*};
+    }
+    commands! {
+        "fit", fit::Options, fit::run, "Train a model, validating each epoch";
+        "validate", evaluate::Options, |settings| evaluate::run(settings, Split::Validation),
+            "Evaluate weights on the validation split";
+        "test", evaluate::Options, |settings| evaluate::run(settings, Split::Test),
+            "Evaluate weights on the test split";
+        "predict", predict::Options, predict::run, "Classify image files and folders";
+        "export", export::Options, export::run, "Write a state dict that torchvision loads";
+        "check", check::Options, check::run, "Read every image and report what would hurt training";
+        "report", report::Options, report::run, "Write one HTML page about some runs";
+        "models", models::Options, models::run,
+            "List the architectures and their pretrained weights";
+        "devices", devices::Options, devices::run, "List the CPU and the GPUs";
+        "summary", summary::Options, summary::run,
+            "Show a model's layers, parameters and multiply-adds";
+        "bench train", bench::Options, |settings| bench::run(settings, bench::Work::Train),
+            "Time training steps";
+        "bench infer", bench::Options, |settings| bench::run(settings, bench::Work::Infer),
+            "Time forward passes";
+        "bench data", bench_data::Options, bench_data::run, "Time the input pipeline alone";
+        "bench construct", bench::construct::Options, bench::construct::run,
+            "Time building replicas that are ready to step";
+    }
+    cli::main(&program, arguments, |settings| {
+        runs[settings.command()](settings)
+    })
+}
+
+/// Ends a command with the count of the images that `--on-bad-image skip` passed over.
+fn report_skipped<'a>(splits: impl IntoIterator<Item = &'a Images>) {
+    match splits.into_iter().map(Images::skipped).sum() {
+        0 => {}
+        1 => warn("1 unreadable image was skipped"),
+        count => warn(format!("{count} unreadable images were skipped")),
+    }
+}

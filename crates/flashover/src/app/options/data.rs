@@ -1,0 +1,125 @@
+use std::path::PathBuf;
+
+use crate::classifier::InputFormat;
+use crate::cli::{UsageError, value};
+use crate::data::{
+    Augment, Cache, ImageData, ImageLoaderBuilder, Images, Loader, OnBadImage, PixelBatch,
+};
+use crate::train::Result;
+use clap::Args;
+
+use super::choice;
+
+#[derive(Args)]
+pub struct Source {
+    /// A folder of images, CIFAR or IDX files, or one of demo, cifar10, cifar100, mnist and
+    /// fashion-mnist. --path DATA is the same
+    #[arg(value_name = "DATA|demo", aliases = ["data", "data-dir", "data-path"])]
+    pub path: Option<PathBuf>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Several ranks")]
+pub struct HostBatchOption {
+    /// As in the ImageNet script: use every GPU of each host, and divide --batch-size among them
+    #[arg(long)]
+    multiprocessing_distributed: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Data")]
+pub struct LoaderOptions {
+    /// Images in a batch
+    #[arg(long, short, value_name = "N", default_value_t = 32, value_parser = value::count)]
+    pub batch_size: usize,
+    /// Loader threads [default: the cores that the process may use]
+    #[arg(long, short = 'j', alias = "num-workers", value_name = "N")]
+    #[arg(value_parser = clap::value_parser!(u16).range(..=4096))]
+    workers: Option<u16>,
+    /// Keep images in memory; auto does when they fit easily
+    #[arg(long, value_name = "MODE", default_value = "auto")]
+    #[arg(value_parser = choice::<Cache>(Cache::NAMES))]
+    cache: Cache,
+    /// What an unreadable image does: end the run, or give a warning
+    #[arg(long, value_name = "ACTION", default_value = "error")]
+    #[arg(value_parser = choice::<OnBadImage>(OnBadImage::NAMES))]
+    on_bad_image: OnBadImage,
+}
+
+impl LoaderOptions {
+    pub fn evaluation(&self, images: &Images, input: &InputFormat) -> Result<Loader<PixelBatch>> {
+        self.check_batch(images.len(), input)?;
+        let loader = images.evaluation_loader(input.transforms().evaluation());
+        Ok(self.configure(loader, input).build()?)
+    }
+
+    /// For images that are read once, which no cache would speed up.
+    pub fn one_pass(&self, images: &Images, input: &InputFormat) -> Result<Loader<PixelBatch>> {
+        self.check_batch(images.len(), input)?;
+        let loader = images.evaluation_loader(input.transforms().evaluation());
+        Ok(self.configure(loader, input).cache(Cache::None).build()?)
+    }
+
+    /// Refuses a batch, drawn from that many `images`, whose activations no machine could hold.
+    pub fn check_batch(&self, images: usize, input: &InputFormat) -> Result<(), UsageError> {
+        let (count, side) = (self.batch_size.min(images), input.image_size);
+        if count * side * side > 1 << 30 {
+            let cause = format!("a batch of {count} at {side} px has more than a billion pixels");
+            return Err(UsageError::new(cause).help("lower --batch-size"));
+        }
+        Ok(())
+    }
+
+    fn configure(&self, loader: ImageLoaderBuilder, input: &InputFormat) -> ImageLoaderBuilder {
+        let loader = (loader.batch_size(self.batch_size))
+            .cache(self.cache)
+            .on_bad_image(self.on_bad_image)
+            .decoding(input.decoding);
+        match self.workers {
+            Some(workers) => loader.workers(workers.into()),
+            None => loader,
+        }
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Data")]
+pub struct AugmentOptions {
+    /// The training transform [default: imagenet; cifar for images of 64 px or less]
+    #[arg(long, value_name = "NAME", value_parser = choice::<Augment>(Augment::NAMES))]
+    augment: Option<Augment>,
+    /// Blend pairs of images, by shares drawn from Beta(ALPHA, ALPHA); 0 is off
+    #[arg(long, value_name = "ALPHA", default_value_t = 0.0, value_parser = value::non_negative)]
+    mixup: f64,
+    /// Paste a patch of one image into another, likewise
+    #[arg(long, value_name = "ALPHA", default_value_t = 0.0, value_parser = value::non_negative)]
+    cutmix: f64,
+    /// Read the training set in a new order each epoch
+    #[arg(long, default_value_t = true)]
+    shuffle: bool,
+    /// Leave out an epoch's last batch if it is not full
+    #[arg(long)]
+    pub drop_last: bool,
+}
+
+impl AugmentOptions {
+    /// The loader of `images`, which are the training split of `data`.
+    pub fn training(
+        &self,
+        loading: &LoaderOptions,
+        data: &ImageData,
+        images: &Images,
+        input: &InputFormat,
+    ) -> Result<Loader<PixelBatch>> {
+        loading.check_batch(images.len(), input)?;
+        let size = data.native_size();
+        let augment = self.augment.unwrap_or(Augment::for_size(size));
+        let loader = images.training_loader(input.transforms().training(augment, size));
+        Ok((loading.configure(loader, input))
+            .shuffle(self.shuffle)
+            .drop_last(self.drop_last)
+            .mixup(self.mixup)
+            .cutmix(self.cutmix)
+            .build()?)
+    }
+}

@@ -1,0 +1,41 @@
+use clap::Args;
+
+use super::choice;
+use crate::cli::value;
+use crate::data::Interpolation;
+
+#[derive(Args)]
+#[command(next_help_heading = "Preprocessing")]
+pub struct InputOptions {
+    /// The side of the crop that the model sees [default: the model's]
+    #[arg(long, value_name = "PIXELS", value_parser = side)]
+    image_size: Option<usize>,
+    /// The shorter side before the centre crop [default: the model's, scaled with --image-size]
+    #[arg(long, value_name = "PIXELS", value_parser = side)]
+    resize: Option<usize>,
+    /// The filter that resizes; some architectures have bicubic as their own default
+    #[arg(long, value_name = "FILTER", default_value = "bilinear")]
+    #[arg(value_parser = choice::<Interpolation>(Interpolation::NAMES))]
+    interpolation: Interpolation,
+    /// Subtracted from red, green and blue, on a scale of 0 to 1; one value serves all three
+    #[arg(long, value_name = "R,G,B", value_delimiter = ',', value_parser = mean)]
+    #[arg(default_value = "0.485,0.456,0.406")]
+    mean: Vec<f64>,
+    /// What each channel is then divided by
+    #[arg(long, value_name = "R,G,B", value_delimiter = ',', value_parser = value::positive)]
+    #[arg(default_value = "0.229,0.224,0.225")]
+    std: Vec<f64>,
+    /// Read images as stored, whatever their EXIF rotation, as torchvision does
+    #[arg(long)]
+    ignore_exif: bool,
+}
+
+fn side(text: &str) -> Result<usize, String> {
+    let side = text.parse().ok().filter(|side| (8..=8192).contains(side));
+    side.ok_or_else(|| "write a whole number from 8 to 8192".into())
+}
+
+fn mean(text: &str) -> Result<f64, String> {
+    let mean = value::non_negative(text).ok().filter(|&mean| mean <= 1.0);
+    mean.ok_or_else(|| "write a number from 0 to 1; divide a mean of pixel values by 255".into())
+}

@@ -1,0 +1,54 @@
+use std::path::PathBuf;
+
+use clap::Args;
+
+use crate::classifier::Pretrained;
+use crate::models::Architecture;
+use crate::train::{Result, bad_input};
+
+#[derive(Args)]
+#[command(next_help_heading = "Model")]
+pub struct ModelOptions {
+    /// An architecture that `models` lists; a tag, as in resnet50.a1_in1k, picks pretrained weights
+    #[arg(
+        long,
+        short,
+        visible_alias = "model",
+        alias = "model.name",
+        value_name = "NAME"
+    )]
+    #[arg(default_value = "resnet18", value_parser = architecture)]
+    arch: Architecture,
+    /// The number of logits [default: from the weights or DATA, else 1000]
+    #[arg(long, value_name = "N", value_parser = classes)]
+    num_classes: Option<usize>,
+    /// A checkpoint, a run folder, an export, or with --arch another tool's weights
+    #[arg(long, visible_alias = "pretrained-weights", value_name = "FILE")]
+    weights: Option<PathBuf>,
+    /// Use ImageNet weights, downloaded once, with their own preprocessing; --weights wins
+    #[arg(long)]
+    pretrained: bool,
+    #[command(flatten)]
+    classes: ClassesOption,
+}
+
+#[derive(Args)]
+pub struct ClassesOption {
+    /// The classes in the order of the logits, a name a line [default: from the weights or DATA]
+    #[arg(long, value_name = "FILE")]
+    classes: Option<PathBuf>,
+}
+
+/// The architecture of a name that may have a tag.
+pub fn architecture(name: &str) -> Result<Architecture> {
+    let untagged = name.split('.').next().unwrap_or(name);
+    if untagged != name {
+        Pretrained::find(name)?;
+    }
+    Architecture::find(untagged).map_err(bad_input)
+}
+
+fn classes(text: &str) -> Result<usize, String> {
+    let count = text.parse().ok().filter(|n| (1..=1_000_000).contains(n));
+    count.ok_or_else(|| "write a whole number from 1 to 1000000".into())
+}

@@ -1,0 +1,209 @@
+use crate::classifier::ImageClassifier;
+use crate::cli::{TrainerOptions, UsageError, value};
+use crate::nn::optim::{Adam, AdamW, Monitor, Optimizer, RmsProp, Schedule, Sgd};
+use clap::{Args, ValueEnum};
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Optimization")]
+pub struct OptimizerOptions {
+    /// The update rule, with PyTorch's arithmetic
+    #[arg(long, value_name = "NAME", default_value = "sgd")]
+    optimizer: Rule,
+    /// The peak learning rate [default: 0.1 × global batch / 256 for sgd, else 0.001; a tenth of
+    /// that from --weights or --pretrained]
+    #[arg(long, visible_alias = "learning-rate", value_name = "RATE")]
+    #[arg(value_parser = value::non_negative)]
+    lr: Option<f64>,
+    /// The momentum of sgd and rmsprop
+    #[arg(long, value_name = "M", default_value_t = 0.9, value_parser = value::below_one)]
+    momentum: f64,
+    /// Use Nesterov's momentum in sgd
+    #[arg(long)]
+    nesterov: bool,
+    /// The shares that adam and adamw keep of the gradient's mean, and of its square's
+    #[arg(long, value_name = "B1,B2", value_delimiter = ',', value_parser = value::below_one)]
+    #[arg(default_value = "0.9,0.999")]
+    betas: Vec<f64>,
+    /// The share that rmsprop keeps of the squared gradient's mean
+    #[arg(long, value_name = "SHARE", default_value_t = 0.99, value_parser = value::below_one)]
+    alpha: f64,
+    /// What adam, adamw and rmsprop add to the denominator
+    #[arg(long, value_name = "EPS", default_value = "1e-8", value_parser = value::non_negative)]
+    eps: f64,
+    /// The decay of every parameter
+    #[arg(
+        long,
+        visible_alias = "wd",
+        value_name = "DECAY",
+        default_value_t = 1e-4
+    )]
+    #[arg(value_parser = value::non_negative)]
+    weight_decay: f64,
+    /// Spread this share of each training target evenly over the classes
+    #[arg(long, value_name = "EPS", default_value_t = 0.0, value_parser = value::below_one)]
+    label_smoothing: f64,
+    /// Use the architecture's dropout and stochastic depth
+    #[arg(long, default_value_t = true)]
+    dropout: bool,
+    /// Let the trainer step the optimizer; if off, the task does, with the same result
+    #[arg(long, default_value_t = true)]
+    automatic_optimization: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Rule {
+    Sgd,
+    Adam,
+    Adamw,
+    Rmsprop,
+}
+
+impl OptimizerOptions {
+    /// Has `classifier` train with these options and `schedule`.
+    pub fn apply(
+        &self,
+        classifier: ImageClassifier,
+        schedule: Schedule,
+    ) -> Result<ImageClassifier, UsageError> {
+        if self.nesterov && (self.optimizer != Rule::Sgd || self.momentum == 0.0) {
+            let error = UsageError::new("--nesterov needs sgd and a --momentum above 0");
+            return Err(error.help("--no-nesterov turns it off"));
+        }
+        let Ok(betas) = self.betas[..].try_into() else {
+            let error = UsageError::new(format!("--betas has {} values", self.betas.len()));
+            return Err(error.help("give two, as in 0.9,0.999"));
+        };
+        let options = self.clone();
+        let classifier = match self.dropout {
+            true => classifier,
+            false => classifier.without_dropout(),
+        };
+        Ok(classifier
+            .label_smoothing(self.label_smoothing as f32)
+            .manual_optimization(!self.automatic_optimization)
+            .optimizers(move || options.build(betas).schedule(schedule.clone()).into()))
+    }
+
+    /// How many values the rule keeps for each value of a parameter.
+    pub fn buffers(&self) -> usize {
+        let velocity = usize::from(self.momentum > 0.0);
+        match self.optimizer {
+            Rule::Sgd => velocity,
+            Rule::Adam | Rule::Adamw => 2,
+            Rule::Rmsprop => 1 + velocity,
+        }
+    }
+
+    fn lr(&self) -> f64 {
+        self.lr.expect("the rate was resolved")
+    }
+
+    fn build(&self, [beta1, beta2]: [f64; 2]) -> Optimizer {
+        let (lr, momentum, decay, eps) = (self.lr(), self.momentum, self.weight_decay, self.eps);
+        match self.optimizer {
+            Rule::Sgd => (Sgd::new(lr).momentum(momentum).nesterov(self.nesterov))
+                .weight_decay(decay)
+                .into(),
+            Rule::Adam => Adam::new(lr)
+                .betas(beta1, beta2)
+                .eps(eps)
+                .weight_decay(decay)
+                .into(),
+            Rule::Adamw => AdamW::new(lr)
+                .betas(beta1, beta2)
+                .eps(eps)
+                .weight_decay(decay)
+                .into(),
+            Rule::Rmsprop => (RmsProp::new(lr)
+                .alpha(self.alpha)
+                .eps(eps)
+                .momentum(momentum)
+                .weight_decay(decay))
+            .into(),
+        }
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Optimization")]
+pub struct ScheduleOptions {
+    /// How the rate moves: cosine and one-cycle every step, the others every epoch
+    #[arg(long, value_name = "NAME", default_value = "cosine")]
+    schedule: Shape,
+    /// Epochs of linear warm-up
+    #[arg(long, value_name = "EPOCHS", default_value_t = 0)]
+    warmup: usize,
+    /// Epochs between the drops of step
+    #[arg(long, value_name = "EPOCHS", default_value_t = 30, value_parser = value::count)]
+    step_size: usize,
+    /// The epochs at which multistep drops
+    #[arg(
+        long,
+        value_name = "EPOCHS",
+        value_delimiter = ',',
+        default_value = "30,60,80"
+    )]
+    milestones: Vec<usize>,
+    /// What a drop of step, multistep or plateau multiplies the rate by
+    #[arg(long, value_name = "FACTOR", default_value_t = 0.1, value_parser = value::positive)]
+    gamma: f64,
+    /// Have cosine move every epoch and end after this many, as Lightning's does [default: every
+    /// step of the run]
+    #[arg(long, value_name = "EPOCHS", value_parser = value::count)]
+    cosine_epochs: Option<usize>,
+    /// The rate that such a cosine ends at
+    #[arg(long, value_name = "RATE", default_value_t = 0.0, value_parser = value::non_negative)]
+    min_lr: f64,
+    /// Epochs without a better value that plateau lets pass
+    #[arg(long, value_name = "EPOCHS", default_value_t = 10)]
+    plateau_patience: usize,
+    /// The metric that plateau follows [default: --monitor]
+    #[arg(long, value_name = "METRIC")]
+    plateau_monitor: Option<String>,
+    /// Let one-cycle move the momentum between 0.95 and 0.85, as PyTorch's does
+    #[arg(long, default_value_t = true)]
+    cycle_momentum: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Shape {
+    Constant,
+    Cosine,
+    #[value(aliases = ["one_cycle", "onecycle"])]
+    OneCycle,
+    Plateau,
+    Step,
+    Multistep,
+}
+
+impl ScheduleOptions {
+    /// The metric that a plateau schedule follows.
+    pub fn monitor(&self, trainer: &TrainerOptions) -> Monitor {
+        trainer.monitor_or(&self.plateau_monitor)
+    }
+
+    pub fn build(
+        &self,
+        optimizer: &OptimizerOptions,
+        monitor: Monitor,
+    ) -> Result<Schedule, UsageError> {
+        if self.min_lr > 0.0 && self.cosine_epochs.is_none() {
+            let error = UsageError::new("--min-lr is for a cosine that moves every epoch");
+            return Err(error.help("give --cosine-epochs too"));
+        }
+        let schedule = match self.schedule {
+            Shape::Constant => Schedule::constant(),
+            Shape::Cosine => self.cosine_epochs.map_or(Schedule::cosine(), |epochs| {
+                Schedule::cosine_by_epoch(
+                    epochs,
+                    self.min_lr / optimizer.lr().max(f64::MIN_POSITIVE),
+                )
+            }),
+            Shape::OneCycle => Schedule::one_cycle().cycle_momentum(self.cycle_momentum),
+            Shape::Plateau => Schedule::plateau_with(monitor, self.gamma, self.plateau_patience),
+            Shape::Step => Schedule::step(self.step_size, self.gamma),
+            Shape::Multistep => Schedule::multistep(self.milestones.clone(), self.gamma),
+        };
+        Ok(schedule.warmup(self.warmup))
+    }
+}

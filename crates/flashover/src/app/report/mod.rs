@@ -1,0 +1,72 @@
+//! One offline HTML page about some runs.
+
+mod chart;
+mod confusion;
+mod curves;
+mod history;
+mod overview;
+mod page;
+mod picture;
+mod run;
+mod time;
+mod validation;
+
+use std::fs;
+use std::path::{Component, Path, PathBuf};
+
+use crate::cli::{UsageError, warn};
+use crate::data::path_text;
+use crate::nn::state::write_atomically;
+use crate::train::{Result, second_choice};
+
+pub use picture::Picture;
+use run::Run;
+pub use run::is_run;
+pub use validation::{Answer, Validation};
+
+const PAGE: &str = "report.html";
+
+/// Where the page goes in `folder`: beside any other file of its name.
+pub fn page_of(folder: &Path) -> PathBuf {
+    let first = folder.join(PAGE);
+    match !first.exists() || fs::read_to_string(&first).is_ok_and(|text| page::is_ours(&text)) {
+        true => first,
+        false => second_choice(folder, PAGE),
+    }
+}
+
+/// The last `parts` of `path`. A page is made to be mailed, and the rest tells of the machine.
+fn tail(path: &Path, parts: usize) -> String {
+    let is_name = |part: &Component| matches!(part, Component::Normal(_));
+    let names: Vec<_> = path.components().filter(is_name).collect();
+    path_text(&PathBuf::from_iter(
+        &names[names.len().saturating_sub(parts)..],
+    ))
+}
+
+/// Writes the page about the runs in `folders` to `output`, and returns how many they are.
+pub fn write(folders: &[PathBuf], output: &Path) -> Result<usize> {
+    let runs = Run::read_all(folders)?;
+    runs.iter().flat_map(|run| &run.problems).for_each(warn);
+    let page = page::render(&runs)?.into_string();
+    (output.parent().map_or(Ok(()), fs::create_dir_all))
+        .and_then(|()| write_atomically(output, |file| file.write_all(page.as_bytes())))
+        .map_err(|cause| UsageError::new(format!("cannot write {}: {cause}", output.display())))?;
+    Ok(runs.len())
+}
+
+/// `count` with commas between its thousands.
+fn grouped(count: u64) -> String {
+    match count {
+        ..1000 => count.to_string(),
+        _ => format!("{},{:03}", grouped(count / 1000), count % 1000),
+    }
+}
+
+/// `part` as a percentage of `whole`, or a dash if that is nothing.
+fn percent(part: f64, whole: f64) -> String {
+    match whole > 0.0 {
+        true => format!("{:.1}%", 100.0 * part / whole),
+        false => "–".into(),
+    }
+}

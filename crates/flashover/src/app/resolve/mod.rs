@@ -1,0 +1,171 @@
+//! From what a user asked for to all that a command needs.
+//!
+//! The command line and the configs arrive as [`Settings`]. Each source below them is read once, as
+//! plain values, and fills in what is still unset: a resumed checkpoint, the weights, a recipe, and
+//! then what follows from those and from the data.
+
+mod classes;
+mod demo;
+mod history;
+mod input;
+mod origin;
+mod recipe;
+mod training;
+
+use clap::Args;
+use serde_json::json;
+
+use super::options::architecture;
+use crate::classifier::ModelCard;
+use crate::cli::{MachineOptions, Settings, UsageError, warn};
+use crate::data::ImageData;
+use crate::train::Result;
+pub use classes::read as read_classes;
+pub use history::record_of;
+pub use input::measure_range;
+pub use origin::Origin;
+pub use recipe::RecipeOption;
+pub use training::TrainingImages;
+
+/// What a command does with its model and its data.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// Trains it on DATA, or goes on doing so.
+    Train,
+    /// Scores finished weights on DATA.
+    Evaluate,
+    /// Uses finished weights, and takes no DATA.
+    Apply,
+    /// Times a model on DATA, or on noise.
+    Time,
+    /// Reads DATA as a model's training would.
+    Load,
+    /// Builds a model, with any weights as they are.
+    Build,
+}
+
+/// A command that is ready to run.
+pub struct Resolved<O> {
+    /// What a run records.
+    pub settings: Settings,
+    pub options: O,
+    pub card: ModelCard,
+    pub origin: Origin,
+    pub data: Option<ImageData>,
+    /// Only training has them.
+    pub images: Option<TrainingImages>,
+}
+
+/// Resolves `settings`. Under `--print-config` it prints them instead, before it opens any data.
+pub fn resolve<O: Args>(mut settings: Settings, purpose: Purpose) -> Result<Option<Resolved<O>>> {
+    let origin = Origin::read(&mut settings, purpose)?;
+    recipe::apply(&mut settings, purpose)?;
+    let architecture = architecture(&settings.read::<String>("arch").unwrap_or_default())?;
+    let blank = ModelCard::new(&architecture, settings.read("num_classes").unwrap_or(1000));
+    let own_input = origin.card().map(|card| card.preprocessing);
+    input::fall_back_on_sizes(&mut settings, &own_input.unwrap_or(blank.preprocessing))?;
+    let batch_size = derive_steps(&mut settings, &origin, purpose)?;
+
+    let takes_data = !matches!(purpose, Purpose::Apply | Purpose::Build) && settings.is_set("path");
+    if !takes_data {
+        input::derive(&mut settings, own_input, &blank, None)?;
+    }
+    if settings.wants_config() {
+        settings.print_config()?;
+        return Ok(None);
+    }
+    let listed = classes::listed(&settings, &origin)?;
+    let data = takes_data.then(|| open(&settings, purpose, &origin, listed.as_deref()));
+    let data = data.transpose()?;
+    if let Some(data) = &data {
+        let trains_on = Some(data).filter(|_| purpose != Purpose::Evaluate);
+        input::derive(&mut settings, own_input, &blank, trains_on)?;
+    }
+
+    let preprocessing = input::format(&settings, &origin, purpose, blank.preprocessing)?;
+    let mut card = match (purpose, &data) {
+        (Purpose::Train | Purpose::Time | Purpose::Load, Some(data)) => {
+            classes::to_learn(&settings, &origin, data, listed, blank)?
+        }
+        _ => classes::as_they_are(&settings, &origin, data.as_ref(), listed, blank, purpose)?,
+    };
+    card.preprocessing = preprocessing;
+    let images = data.as_ref().filter(|_| purpose == Purpose::Train);
+    let images = images.map(|data| training::divide(&mut settings, &origin, data, &mut card));
+    let images = images.transpose()?;
+
+    // The record keeps a host's batch, so that a run's config repeats it.
+    let mut own = settings.clone();
+    own.set("batch_size", &json!(batch_size))?;
+    Ok(Some(Resolved {
+        options: own.get()?,
+        settings,
+        card,
+        origin,
+        data,
+        images,
+    }))
+}
+
+/// Derives the length of a run and its learning rate, and returns the batch size of a replica.
+fn derive_steps(settings: &mut Settings, origin: &Origin, purpose: Purpose) -> Result<usize> {
+    let mut batch_size = settings.read("batch_size").unwrap_or(32);
+    let shares_batch = settings.is_on("multiprocessing_distributed");
+    if shares_batch {
+        settings.fall_back_on(&json!({ "devices": "auto" }))?;
+    }
+    if !settings.has("lr") && !shares_batch {
+        return Ok(batch_size);
+    }
+    let machine: MachineOptions = settings.get()?;
+    if shares_batch {
+        let replicas = machine.local_replicas()?;
+        if batch_size < replicas {
+            let cause =
+                format!("a batch of {batch_size} cannot be divided among {replicas} replicas");
+            return Err(UsageError::new(cause).help("raise --batch-size").into());
+        }
+        batch_size /= replicas;
+    }
+
+    let is_fine_tuning = match origin {
+        Origin::Resumed { .. } => settings.is_set("weights") || settings.is_on("pretrained"),
+        _ => !matches!(origin, Origin::Scratch),
+    };
+    if is_fine_tuning {
+        settings.fall_back_on(&json!({ "epochs": 15 }))?;
+    }
+    let accumulation: usize = settings.read("accumulate_grad_batches").unwrap_or(1);
+    let replicas = if purpose == Purpose::Time {
+        1
+    } else {
+        machine.replicas()?
+    };
+    let global_batch = batch_size as f64 * accumulation as f64 * replicas as f64;
+    // One division, so that the rate prints as the short decimal that it is.
+    let (numerator, denominator) = match settings.read::<String>("optimizer").as_deref() {
+        Some("sgd") => (global_batch, 2560.0),
+        _ => (1.0, 1000.0),
+    };
+    let lr = numerator / (denominator * if is_fine_tuning { 10.0 } else { 1.0 });
+    settings.fall_back_on(&json!({ "lr": lr }))?;
+    Ok(batch_size)
+}
+
+fn open(
+    settings: &Settings,
+    purpose: Purpose,
+    origin: &Origin,
+    listed: Option<&[String]>,
+) -> Result<ImageData> {
+    // New training may be for any classes, whatever those of its first weights are.
+    let is_settled = purpose == Purpose::Evaluate || matches!(origin, Origin::Resumed { .. });
+    let own = origin
+        .card()
+        .filter(|_| is_settled)
+        .map(|card| &card.classes[..]);
+    let path = settings.path("path").unwrap_or_default();
+    let data = ImageData::open_with_classes(path, listed.or(own).unwrap_or_default())?;
+    data.warnings().iter().for_each(warn);
+    Ok(data)
+}

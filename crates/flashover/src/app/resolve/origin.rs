@@ -1,0 +1,166 @@
+//! Where a command's first weights come from.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+
+use super::{Purpose, classes, input, recipe};
+use crate::app::options::architecture;
+use crate::burn::tensor::Device;
+use crate::classifier::{ImageClassifier, ModelCard, Pretrained, Weights};
+use crate::cli::{Settings, UsageError, note};
+use crate::data::some_of;
+use crate::models::Architecture;
+use crate::train::{Checkpoint, Result};
+
+/// They made a run what it is, so a resumed one keeps its own.
+const FIXED: [&str; 4] = ["val_split", "weights", "pretrained", "classes"];
+
+pub enum Origin {
+    Scratch,
+    File(Weights),
+    /// Not fetched yet, so that a mistake in the other options costs no download.
+    Published(Pretrained, ModelCard),
+    /// The trainer loads the weights of the checkpoint that it resumes.
+    Resumed {
+        path: PathBuf,
+        card: ModelCard,
+    },
+}
+
+impl Origin {
+    /// Reads the checkpoint or the weights that `settings` name, and falls back on what they carry.
+    pub(super) fn read(settings: &mut Settings, purpose: Purpose) -> Result<Self> {
+        let resumed = match purpose {
+            Purpose::Train | Purpose::Evaluate => settings.checkpoint()?,
+            _ => None,
+        };
+        let origin = match resumed {
+            Some(path) => Self::resume(settings, path, purpose)?,
+            None => Self::start(settings)?,
+        };
+        match (&origin, origin.card()) {
+            (Self::File(weights), None) if !settings.is_set("arch") => {
+                let cause = format!(
+                    "{} does not name its architecture",
+                    weights.path().display()
+                );
+                return Err(UsageError::new(cause).help("name it with --arch").into());
+            }
+            (Self::File(weights), Some(card)) => inherit(settings, card, weights.path())?,
+            (Self::Resumed { path, .. }, Some(card)) => inherit(settings, card, path)?,
+            (_, Some(card)) => input::inherit(settings, &card.preprocessing)?,
+            (_, None) => {}
+        }
+        Ok(origin)
+    }
+
+    fn resume(settings: &mut Settings, path: PathBuf, purpose: Purpose) -> Result<Self> {
+        let checkpoint = Checkpoint::read(&path)?;
+        if settings.command() == "fit" {
+            // The card has the resize that goes with the saved crop, and the names of the classes.
+            let resize = settings.read::<usize>("resize");
+            settings.resume_from(&checkpoint, &FIXED)?;
+            settings.set("resize", &json!(resize))?;
+        }
+        match (purpose, ModelCard::of(&checkpoint)) {
+            (Purpose::Train, Some(card)) => Ok(Self::Resumed { path, card }),
+            (Purpose::Train, None) => {
+                let cause = format!("{} is no checkpoint of a classifier's run", path.display());
+                let help = "--weights starts a new run from a file's weights";
+                Err(UsageError::new(cause).help(help).into())
+            }
+            (_, card) => {
+                if card.is_some() {
+                    settings.set("classes", &json!(null))?;
+                }
+                Ok(Self::File(Weights::read(&path)?))
+            }
+        }
+    }
+
+    fn start(settings: &mut Settings) -> Result<Self> {
+        let arch: String = settings.read("arch").unwrap_or_default();
+        if arch.contains('.') || recipe::is_pretrained(settings) {
+            settings.fall_back_on(&json!({ "pretrained": true }))?;
+        }
+        // `export` calls its weights the checkpoint.
+        if let Some(path) = settings.path("checkpoint").or(settings.path("weights")) {
+            return Ok(Self::File(Weights::read(path)?));
+        }
+        if !settings.is_on("pretrained") {
+            return Ok(Self::Scratch);
+        }
+        let published = Pretrained::find(&arch)?;
+        settings.fall_back_on(&json!({ "arch": arch }))?;
+        Ok(Self::Published(published, published.card()))
+    }
+
+    /// What the weights say about their model; another tool's say nothing.
+    pub fn card(&self) -> Option<&ModelCard> {
+        match self {
+            Self::Scratch => None,
+            Self::File(weights) => weights.card(),
+            Self::Published(_, card) | Self::Resumed { card, .. } => Some(card),
+        }
+    }
+
+    pub fn fetch(self) -> Result<Option<Weights>> {
+        match self {
+            Self::File(weights) => Ok(Some(weights)),
+            Self::Published(published, _) => published.fetch().map(Some),
+            Self::Scratch | Self::Resumed { .. } => Ok(None),
+        }
+    }
+
+    /// The model of `card` with all of these weights.
+    pub fn load(self, card: ModelCard, device: &Device) -> Result<ImageClassifier> {
+        let weights = self.fetch()?;
+        let classifier = ImageClassifier::new(card, device)?;
+        match weights {
+            Some(weights) => weights.load_into(classifier),
+            None => Ok(classifier),
+        }
+    }
+
+    /// The model of `card` with these weights, but for their head if it is of no use for its classes.
+    pub fn transfer(self, card: ModelCard, device: &Device) -> Result<ImageClassifier> {
+        let architecture = Architecture::find(&card.architecture)?;
+        let reason = match classes::head_of(&self, &architecture) {
+            Ok(Some(mut theirs)) => {
+                theirs.classes = theirs.classes_as_in(&card.classes);
+                classes::difference(&theirs, &card)
+            }
+            Ok(None) => None,
+            Err(_) => Some("it has none that gives logits by itself".into()),
+        };
+        let Some(reason) = reason.filter(|_| !matches!(self, Self::Resumed { .. })) else {
+            return self.load(card, device);
+        };
+        let weights = self.fetch()?.expect("only weights have a head");
+        let (path, dropped) = (weights.path().to_owned(), weights.head_keys(&architecture));
+        let classifier = weights.load_backbone_into(ImageClassifier::new(card, device)?)?;
+        let dropped = match dropped.is_empty() {
+            true => String::new(),
+            false => format!("; dropping {}", some_of(dropped.into_iter())),
+        };
+        note(format!(
+            "replacing the head of {}: {reason}{dropped}",
+            path.display()
+        ));
+        Ok(classifier)
+    }
+}
+
+/// Falls back on the `card` of the file at `path`, which `--arch` may not contradict.
+fn inherit(settings: &mut Settings, card: &ModelCard, path: &Path) -> Result<()> {
+    settings.fall_back_on(&json!({ "arch": card.architecture }))?;
+    let given = architecture(&settings.read::<String>("arch").unwrap_or_default())?;
+    let (given, saved) = (given.name(), &card.architecture);
+    if given != saved {
+        let cause = format!("{} holds a {saved}, not a {given}", path.display());
+        let help = "leave out --arch to use the file's";
+        return Err(UsageError::new(cause).help(help).into());
+    }
+    input::inherit(settings, &card.preprocessing)
+}

@@ -1,0 +1,199 @@
+//! The images of a run: which train, which validate, and whether a resumed run still has them.
+
+use std::path::Path;
+
+use serde_json::json;
+
+use super::history::{record_of, record_to_resume};
+use super::{Origin, classes, measure_range};
+use crate::classifier::{History, ModelCard};
+use crate::cli::{Settings, UsageError, note, warn};
+use crate::data::{Changes, DataRecord, Division, ImageData, Images, Split};
+use crate::train::Result;
+
+pub struct TrainingImages {
+    pub training: Images,
+    pub validation: Option<Images>,
+    /// Whether those are test images, whose score is shown and decides nothing.
+    pub only_shown: bool,
+    /// A hash of the validation images.
+    pub validation_id: u64,
+    /// Whether a resumed run that stored no such hash has validated on others.
+    pub has_new_validation: bool,
+}
+
+/// Divides `data`, and leaves the record of that in `card`.
+pub fn divide(
+    settings: &mut Settings,
+    origin: &Origin,
+    data: &ImageData,
+    card: &mut ModelCard,
+) -> Result<TrainingImages> {
+    let path = settings.path("path").unwrap_or_default();
+    // CIFAR and IDX sets are known by their test score after training on all the rest.
+    let is_benchmark =
+        data.has_own(Split::Test) && data.folder(Split::Test).is_none() && !data.is_demo();
+    let steers = steering_option(settings);
+    let resumed = match origin {
+        Origin::Resumed { card, .. } => record_to_resume(card, (&path, data))?,
+        _ => None,
+    };
+    let (division, earlier) = match (&resumed, origin.card()) {
+        (Some(record), _) => (find_again(record, &path, data, card)?, None),
+        (None, first) => {
+            let earlier = first.map(|card| record_of(card, Some((&path, data))));
+            let earlier = earlier.transpose()?.flatten().unwrap_or_default();
+            let share = settings
+                .read("val_split")
+                .filter(|_| !is_benchmark || steers.is_some());
+            let division = divide_anew(data, share.unwrap_or(0.0), &earlier)?;
+            (division.relabel(&card.classes)?, Some(earlier))
+        }
+    };
+    let record = DataRecord::new(
+        &division,
+        resumed
+            .as_ref()
+            .or(earlier.as_ref())
+            .expect("there is one of the two"),
+    );
+    if let leaks @ 1.. = record.leaks() {
+        warn(format!(
+            "{leaks} validation images are copies of training images, which flatters the score; `flashover check` lists them"
+        ));
+    }
+    let test = data
+        .folder(Split::Test)
+        .filter(|_| division.source != Split::Test);
+    let test = test.and_then(|_| data.split(Split::Test).ok());
+    if let Some(leaks @ 1..) = test
+        .as_ref()
+        .map(|test| test.len() - record.untrained(test).len())
+    {
+        warn(format!(
+            "{leaks} test images are copies of training images, and `test` will leave them out"
+        ));
+    }
+
+    let Division {
+        training,
+        mut validation,
+        ..
+    } = division;
+    let only_shown = is_benchmark && validation.is_none();
+    if only_shown {
+        if let Some(option) = steers {
+            let cause =
+                format!("{option} would follow the test images, since this run holds none out");
+            return Err(UsageError::new(cause)
+                .help("leave it out, or start a run with it and a --val-split above 0")
+                .into());
+        }
+        let test = earlier
+            .unwrap_or_default()
+            .untrained(&data.split(Split::Test)?);
+        validation = Some(test.relabel(&card.classes)?).filter(|it| !it.is_empty());
+    }
+    let limit: Option<f64> = settings.read("limit_val_batches");
+    if validation.is_none() || limit == Some(0.0) {
+        settings.fall_back_on(&json!({ "monitor": "train_loss" }))?;
+    }
+    let is_sampled = settings
+        .read::<String>("limit_val_batches")
+        .is_some_and(|it| it != "1.0");
+    let sampled = validation
+        .as_ref()
+        .filter(|_| is_sampled)
+        .map(Images::interleaved);
+    let is_reordered = (sampled.iter().zip(&validation)).any(|(a, b)| !a.labels().eq(b.labels()));
+    let is_format_1 = matches!(origin, Origin::Resumed { card, .. } if matches!(card.history, History::Format1(_)));
+    let has_changed = resumed.is_some_and(|it| it.validation_id() != record.validation_id());
+
+    let kept_head = origin
+        .card()
+        .filter(|first| classes::difference(first, card).is_none());
+    let preferred = kept_head.map(|first| first.preprocessing.decoding.value_range);
+    let all = [&training].into_iter().chain(&validation).chain(&test);
+    measure_range(&mut card.preprocessing, all, preferred);
+    card.history = History::Recorded(record.to_bytes().into());
+    settings.fall_back_on(&json!({ "num_classes": card.num_classes }))?;
+    Ok(TrainingImages {
+        training,
+        validation: sampled.or(validation),
+        only_shown,
+        validation_id: record.validation_id(),
+        has_new_validation: is_format_1 && (is_reordered || has_changed),
+    })
+}
+
+/// The option, if any, by which validation would change the model that a run ends with.
+fn steering_option(settings: &Settings) -> Option<&'static str> {
+    let follows_validation = |key| {
+        let metric = settings.read::<String>(key).or(settings.read("monitor"));
+        metric.is_some_and(|metric| metric.starts_with("val"))
+    };
+    let is_plateau = settings
+        .read::<String>("schedule")
+        .is_some_and(|it| it == "plateau");
+    let options = [
+        (
+            settings.is_set("early_stopping"),
+            "stop_monitor",
+            "--early-stopping",
+        ),
+        (is_plateau, "plateau_monitor", "--schedule plateau"),
+        (
+            settings.read("save_top_k") > Some(1usize),
+            "monitor",
+            "--save-top-k",
+        ),
+    ];
+    (options.into_iter())
+        .find_map(|(is_on, key, option)| (is_on && follows_validation(key)).then_some(option))
+}
+
+fn divide_anew(data: &ImageData, share: f64, earlier: &DataRecord) -> Result<Division> {
+    let source = match data.has_own(Split::Validation) {
+        true => Split::Validation,
+        false if data.is_demo() => Split::Test,
+        false => Split::Train,
+    };
+    let division = Division::new(data, source, share, earlier)?;
+    match (division.already_trained, &division.validation) {
+        (0, _) => {}
+        (count, Some(_)) => note(format!(
+            "{count} images have trained these weights, and do not validate"
+        )),
+        (_, None) => warn(
+            "every image that could validate has trained these weights, so this run does not validate",
+        ),
+    }
+    Ok(division)
+}
+
+fn find_again(
+    record: &DataRecord,
+    path: &Path,
+    data: &ImageData,
+    card: &ModelCard,
+) -> Result<Division> {
+    let (division, changes) = record.divide(data, &card.classes)?;
+    let Changes {
+        recorded,
+        added,
+        removed,
+        moved,
+    } = changes;
+    let counts = format!(
+        "{} differs from the run's {recorded} images: {added} added, {removed} removed, {moved} moved to another class or split",
+        path.display()
+    );
+    if 10 * changes.total() > recorded {
+        let help = "a run resumes with up to a tenth changed. --weights starts a new run from this one, with another --out";
+        return Err(UsageError::new(counts).help(help).into());
+    }
+    if changes.total() > 0 {
+        warn(counts);
+    }
+    Ok(division)
+}
