@@ -1,8 +1,9 @@
-//! Image files: the JPEG decoder, EXIF, palette TIFFs, and the limits on the other formats.
+//! Image files: the JPEG and TIFF decoders, orientation, ranges, and the other formats' limits.
 #![no_main]
 
 use flashover_data::{
-    Cache, Image, Images, Interpolation, LazyImage, Pass, Rect, Result, SampleRng, Transform,
+    Cache, Decoding, Image, Images, Interpolation, LazyImage, Pass, Rect, Result, SampleRng,
+    Transform, ValueRange,
 };
 
 /// Decodes a part at each reduced size and at the given one, and holds it against the whole.
@@ -47,9 +48,10 @@ libfuzzer_sys::fuzz_target!(|file: &[u8]| {
         .last_chunk()
         .unwrap_or(&[0; 2])
         .map(|side| 1 + usize::from(side) % 130);
-    let loader = Images::find(&[path])
-        .unwrap()
-        .evaluation_loader(Parts(size));
+    let images = Images::find(&[path]).unwrap();
+    let mut decoding = Decoding::default();
+    decoding.value_range = ValueRange::of([&images]);
+    let loader = images.evaluation_loader(Parts(size)).decoding(decoding);
     // A new thread has no buffers of earlier images, which would hide a read past their end.
     let loader = loader.workers(1).cache(Cache::None).build().unwrap();
     if let Some(Err(error)) = loader.iter(Pass::evaluation()).next() {

@@ -5,6 +5,7 @@ import io
 import json
 import pickle
 import struct
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -84,7 +85,102 @@ def exact_files() -> dict[str, bytes]:
     for orientation in range(1, 9):
         photo = picture(35, 21, noise=5)
         files[f"exif-{orientation}.jpg"] = encode(photo, "JPEG", exif=exif(orientation))
+    return files | rare_jpegs(noisy) | tiffs(noisy) | transparent(small) | turned(small) | flawed()
+
+
+def rare_jpegs(noisy: Image.Image) -> dict[str, bytes]:
+    usual = encode(noisy, "JPEG", subsampling="4:2:0")
+    # Four by three MCUs of four luma blocks, whether those lie in a square or in a row.
+    in_rows = usual.replace(
+        struct.pack(">2H3B", 43, 53, 3, 1, 0x22), struct.pack(">2H3B", 21, 119, 3, 1, 0x41)
+    )
+    assert in_rows != usual
+    return {
+        "411.jpg": in_rows,
+        "no-tables.jpg": usual[: usual.index(b"\xff\xc4")] + usual[usual.index(b"\xff\xda") :],
+        "narrow-420.jpg": encode(noisy.crop((0, 0, 4, 19)), "JPEG", subsampling="4:2:0"),
+        "narrow-422.jpg": encode(noisy.crop((0, 0, 3, 4)), "JPEG", subsampling="4:2:2"),
+        "progressive.jpg": encode(noisy, "JPEG", progressive=True),
+        "progressive-restarts.jpg": encode(
+            picture(53, 43, noise=2), "JPEG", progressive=True, restart_marker_blocks=5
+        ),
+        "cmyk.jpg": encode(inks(noisy), "JPEG", subsampling="4:2:0"),
+        "ycck.jpg": ycck(picture(24, 20, noise=0)),
+    }
+
+
+def tiffs(noisy: Image.Image) -> dict[str, bytes]:
+    small = noisy.crop((0, 0, 13, 9))
+    bilevel = picture(150, 21, noise=10).convert("1", dither=Image.Dither.NONE)
+    bilevel.paste(0, (3, 4, 140, 6))
+    fill_order, fax_options, predictor = 266, 292, 317
+    return {
+        "big.tiff": encode(small, "TIFF", big_tiff=True),
+        "cmyk.tiff": encode(inks(small), "TIFF"),
+        "packbits.tiff": encode(bilevel, "TIFF", compression="packbits"),
+        "predictor.tiff": encode(small, "TIFF", compression="tiff_lzw", tiffinfo={predictor: 2}),
+        "jpeg.tiff": encode(noisy.convert("YCbCr"), "TIFF", compression="jpeg", strip_size=2600),
+        "fax-runs.tiff": encode(bilevel, "TIFF", compression="tiff_ccitt"),
+        "fax-3.tiff": encode(bilevel, "TIFF", compression="group3"),
+        "fax-3-2d.tiff": encode(bilevel, "TIFF", compression="group3", tiffinfo={fax_options: 5}),
+        "fax-4.tiff": encode(bilevel, "TIFF", compression="group4", tiffinfo={fill_order: 2}),
+    }
+
+
+def transparent(small: Image.Image) -> dict[str, bytes]:
+    translucent = small.copy()
+    translucent.putalpha(small.getchannel("G"))
+    return {
+        "alpha.webp": encode(translucent, "WEBP", lossless=True),
+        "alpha.tiff": encode(translucent, "TIFF"),
+        "grey-alpha.tiff": encode(translucent.convert("LA"), "TIFF"),
+        "palette-alpha.png": encode(translucent.quantize(16), "PNG"),
+        "colour-key.png": encode(small, "PNG", transparency=small.getpixel((2, 2))),
+        "transparent.gif": encode(small.quantize(16), "GIF", transparency=3),
+    }
+
+
+def turned(small: Image.Image) -> dict[str, bytes]:
+    """An orientation in each place where Pillow looks for one."""
+    xmp, tags = b'<rdf:Description tiff:Orientation="6"/>', exif(8).tobytes()
+    png = encode(small, "PNG")
+
+    def after_pixels(name: bytes, content: bytes) -> bytes:
+        chunk = struct.pack(">I", len(content)) + name + content
+        return png[:-12] + chunk + struct.pack(">I", zlib.crc32(chunk[4:])) + png[-12:]
+
+    profile = zlib.compress(f"\nexif\n{len(tags):8}\n{tags.hex()}\n".encode())
+    element = zlib.compress(b"<tiff:Orientation>5</tiff:Orientation>")
+    # The same number as a 32-bit integer.
+    wide = tags.replace(struct.pack(">HIH2x", 3, 1, 8), struct.pack(">HII", 4, 1, 8))
+    files = {
+        "turned-xmp.png": after_pixels(b"iTXt", b"XML:com.adobe.xmp\0\1\0\0\0" + element),
+        "turned-text.png": after_pixels(b"tEXt", b"XML:com.adobe.xmp\0" + xmp),
+        "turned-late.png": after_pixels(b"eXIf", tags[6:]),
+        "turned-profile.png": after_pixels(b"zTXt", b"Raw profile type exif\0\0" + profile),
+        "turned-xmp.jpg": encode(small, "JPEG", xmp=xmp),
+        "turned-both.jpg": encode(small, "JPEG", xmp=xmp, exif=tags, progressive=True),
+        "turned-wide.jpg": encode(small, "JPEG", exif=wide),
+        "turned-xmp.webp": encode(small, "WEBP", lossless=True, xmp=xmp),
+        "turned-prefix.webp": encode(small, "WEBP", lossless=True, exif=tags[:6] + tags),
+        "turned-tag.tiff": encode(small, "TIFF", exif=tags),
+        "turned-xmp.tiff": encode(small, "TIFF", tiffinfo={700: xmp}),
+    }
+    assert wide != tags
+    assert all(upright(file).size == small.size[::-1] for file in files.values())
     return files
+
+
+def flawed() -> dict[str, bytes]:
+    """Headers that Pillow forgives."""
+    palette = picture(13, 9, noise=40).quantize(16)
+    bmp, gif = encode(palette, "BMP"), encode(palette, "GIF")
+    os2 = struct.pack("<2I", 14 + 64 + 4 * 16, 64) + bmp[18:54] + bytes(24)
+    return {
+        "short-offset.bmp": bmp[:10] + struct.pack("<I", 54) + bmp[14:],
+        "os2.bmp": bmp[:10] + os2 + bmp[54:],
+        "small-canvas.gif": gif[:6] + struct.pack("<2H", 5, 5) + gif[10:],
+    }
 
 
 def inks(image: Image.Image) -> Image.Image:
@@ -128,6 +224,11 @@ def close_files() -> dict[str, bytes]:
 
 def upright(file: bytes) -> Image.Image:
     return ImageOps.exif_transpose(Image.open(io.BytesIO(file))).convert("RGB")
+
+
+def over_grey(file: bytes) -> Image.Image:
+    image = ImageOps.exif_transpose(Image.open(io.BytesIO(file))).convert("RGBA")
+    return Image.composite(image, Image.new("RGBA", image.size, (128,) * 3), image).convert("RGB")
 
 
 def resizes(source: Image.Image) -> list[dict[str, Any]]:
@@ -209,7 +310,8 @@ def main() -> None:
     source = source.point(lambda level: 20 + level * 3 // 4)
     source.save(GOLDEN / "source.png")
     expected = {
-        "decoded": {name: digest(upright(file)) for name, file in exact.items()},
+        "decoded": {name: digest(over_grey(file)) for name, file in exact.items()},
+        "plain": {name: digest(upright(file)) for name, file in exact.items()},
         "resizes": resizes(source),
         "trivial_augment": trivial_augment(source),
         "crops": crop_deciles(),

@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 use super::{Problem, ProblemKind};
 use crate::decode::{Encoded, Format, with_bytes};
 use crate::images::Store;
-use crate::{BoxError, Dataset, Decoding, LazyImage, Result, SampleRng};
+use crate::{BoxError, Dataset, Decoding, LazyImage, Result, SampleRng, ValueRange};
 
 /// Equal for images with the same upright pixels, whatever their files' formats.
 pub(super) type Fingerprint = [u8; 16];
@@ -54,7 +54,12 @@ impl Dataset for Inspector {
                         format!("{name} holds {found}, not {named}"),
                     );
                 }
-                let file = Encoded::new(&path, bytes, Decoding::default())?;
+                // By the range of their type, different deep images could all be black, or white.
+                let decoding = Decoding {
+                    value_range: ValueRange::of_file(&path),
+                    ..Decoding::default()
+                };
+                let file = Encoded::new(&path, bytes, decoding)?;
                 if file.is_damaged() {
                     note(
                         ProblemKind::Damaged,

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use image::ImageFormat;
 
+use super::directory;
 use crate::{Error, Result};
 
 /// A format that counts as an image, whether or not it can be decoded.
@@ -60,6 +61,10 @@ impl Format {
             .and_then(|bytes| bytes.strip_prefix(b"ftyp"));
         if brand.is_some_and(|brand| HEIF_BRANDS.contains(&brand)) {
             return Ok(Self::Heif);
+        }
+        // The `image` crate does not know a BigTIFF.
+        if directory::signature(bytes).is_some() {
+            return Ok(Self::Decodable(ImageFormat::Tiff));
         }
         let guess = image::guess_format(bytes).ok().map(Self::Decodable);
         let known = guess.filter(|guess| EXTENSIONS.iter().any(|(format, ..)| format == guess));

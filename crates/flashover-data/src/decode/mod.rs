@@ -1,25 +1,35 @@
 //! From a file's bytes to upright RGB pixels.
 
+mod directory;
+mod extent;
 mod format;
 mod jpeg;
+mod library;
+mod metadata;
 mod orientation;
-mod palette;
+mod repair;
 mod rules;
+mod samples;
+mod tiff;
 
 use std::borrow::Cow;
 use std::cell::Cell;
 use std::fs::File;
-use std::io::{Cursor, Read};
-use std::panic::catch_unwind;
+use std::io::Read;
 use std::path::Path;
 
+use image::ImageFormat;
 use image::metadata::Orientation;
-use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, Limits};
 
 use crate::lazy::{MAX_PIXELS, Source, size_at};
 use crate::{Error, Image, Rect, Result};
+use directory::ReadAt;
+pub(crate) use extent::Extent;
 pub(crate) use format::Format;
+use jpeg::Jpeg;
 pub use rules::{Decoding, ValueRange};
+use samples::Samples;
+use tiff::Tiff;
 
 /// Room for the largest image, uncompressed, with four 16-bit channels.
 const MAX_BYTES: u64 = 8 * MAX_PIXELS as u64;
@@ -27,8 +37,6 @@ const MAX_BYTES: u64 = 8 * MAX_PIXELS as u64;
 const FREE_PIXELS: usize = 1 << 24;
 /// Each byte allows this many more. A photo has about ten, and a baseline JPEG cannot exceed it.
 const PIXELS_A_BYTE: usize = 1024;
-/// What a decoder may take for profiles and tags, beyond the size of the file.
-const METADATA_BYTES: u64 = 64 << 20;
 
 thread_local! {
     static FILE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
@@ -63,93 +71,113 @@ pub(crate) fn with_file<T>(
     })
 }
 
+/// What the file's values can reach, by its header alone. `None` unless it is a deep image.
+pub(crate) fn bounds(path: &Path) -> Option<Extent> {
+    // Opening a pipe would wait for a writer.
+    let file = path.is_file().then(|| File::open(path))?.ok()?;
+    let start = file.read_at(0, Format::SIGNATURE)?;
+    match Format::of(&start).ok()?.decodable().ok()? {
+        ImageFormat::Tiff => tiff::bounds(&file),
+        format => library::is_deep(start.chain(&file), format).then(|| Extent::of([65535.0])),
+    }
+}
+
 /// An image file whose header has been read.
 pub(crate) struct Encoded<'a> {
     path: &'a Path,
     codec: Codec<'a>,
     stored_size: [usize; 2],
     orientation: Orientation,
+    decoding: Decoding,
 }
 
 enum Codec<'a> {
-    /// Decoded in part.
-    Baseline(Box<jpeg::Baseline<'a>>),
-    /// Decoded whole, by the `image` crate.
-    Whole {
-        bytes: Cow<'a, [u8]>,
-        format: ImageFormat,
-        palette: Option<Vec<[u8; 3]>>,
-    },
+    Jpeg(Box<Jpeg<'a>>),
+    Tiff(Box<Tiff<'a>>),
+    Library(Cow<'a, [u8]>, ImageFormat),
+}
+
+impl<'a> Codec<'a> {
+    /// Also returns the stored size.
+    fn parse(bytes: &'a [u8]) -> Result<(Self, [usize; 2])> {
+        Ok(match Format::of(bytes)?.decodable()? {
+            ImageFormat::Jpeg => {
+                let jpeg = Jpeg::parse(bytes)?;
+                let size = jpeg.size();
+                (Self::Jpeg(Box::new(jpeg)), size)
+            }
+            ImageFormat::Tiff => {
+                let tiff = Tiff::parse(bytes)?;
+                let size = tiff.size();
+                (Self::Tiff(Box::new(tiff)), size)
+            }
+            format => {
+                let bytes = repair::header(bytes, format);
+                let size = library::size(&bytes, format)?;
+                check_claim(size, bytes.len())?;
+                (Self::Library(bytes, format), size)
+            }
+        })
+    }
+
+    fn orientation(&self) -> Orientation {
+        match self {
+            Self::Jpeg(jpeg) => jpeg.orientation(),
+            Self::Tiff(tiff) => tiff.orientation(),
+            Self::Library(bytes, ImageFormat::Png) => metadata::of_png(bytes),
+            Self::Library(bytes, ImageFormat::WebP) => metadata::of_webp(bytes),
+            Self::Library(..) => Orientation::NoTransforms,
+        }
+    }
+
+    /// The one kind that is decoded in part.
+    fn baseline(&self) -> Option<&Jpeg<'a>> {
+        match self {
+            Self::Jpeg(jpeg) if jpeg.is_baseline() => Some(jpeg),
+            _ => None,
+        }
+    }
+
+    fn samples(&self) -> Result<Samples> {
+        match self {
+            Self::Jpeg(jpeg) => jpeg.samples(),
+            Self::Tiff(tiff) => tiff.decode(),
+            Self::Library(bytes, format) => library::decode(bytes, *format),
+        }
+    }
 }
 
 impl<'a> Encoded<'a> {
     pub fn new(path: &'a Path, bytes: &'a [u8], decoding: Decoding) -> Result<Self> {
-        let mut encoded = Self::parse(path, bytes).map_err(|error| error.in_file(path))?;
-        if decoding.ignore_exif {
-            encoded.orientation = Orientation::NoTransforms;
-        }
-        Ok(encoded)
-    }
-
-    fn parse(path: &'a Path, bytes: &'a [u8]) -> Result<Self> {
-        let format = Format::of(bytes)?.decodable()?;
-        if format == ImageFormat::Jpeg
-            && let Some(jpeg) = jpeg::Baseline::parse(bytes)?
-        {
-            return Ok(Self {
-                path,
-                stored_size: jpeg.size(),
-                orientation: jpeg.orientation(),
-                codec: Codec::Baseline(Box::new(jpeg)),
-            });
-        }
-        let (bytes, palette) = match (format == ImageFormat::Tiff).then(|| palette::as_grey(bytes))
-        {
-            Some(Some(grey)) => (Cow::Owned(grey.file), Some(grey.colours)),
-            _ => (Cow::Borrowed(bytes), None),
+        let (codec, stored_size) = Codec::parse(bytes).map_err(|error| error.in_file(path))?;
+        let orientation = match decoding.ignore_exif {
+            true => Orientation::NoTransforms,
+            false => codec.orientation(),
         };
-        let ((width, height), orientation) = guarded(|| {
-            let mut decoder = decoder(&bytes, format)?;
-            // A broken EXIF block does not make the pixels unreadable.
-            let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
-            Ok((decoder.dimensions(), orientation))
-        })?;
-        let stored_size = [width as usize, height as usize];
-        check_claim(stored_size, bytes.len())?;
         Ok(Self {
             path,
-            codec: Codec::Whole {
-                bytes,
-                format,
-                palette,
-            },
+            codec,
             stored_size,
             orientation,
+            decoding,
         })
     }
 
     /// Whether it decodes to wrong pixels without an error, as far as that can be told.
     pub fn is_damaged(&self) -> bool {
-        matches!(&self.codec, Codec::Baseline(jpeg) if jpeg.spare_bytes().is_none())
+        (self.codec.baseline()).is_some_and(|jpeg| jpeg.spare_bytes().is_none())
+    }
+
+    /// How far its values reach, which takes decoding it. `None` if it is not deep.
+    pub fn extent(&self) -> Result<Option<Extent>> {
+        Ok(self.codec.samples()?.extent())
     }
 
     fn stored_region(&self, rect: Rect, level: usize) -> Result<Image> {
-        let (bytes, format, palette) = match &self.codec {
-            Codec::Baseline(jpeg) => return Ok(jpeg.decode(rect, level)),
-            Codec::Whole {
-                bytes,
-                format,
-                palette,
-            } => (bytes, *format, palette),
-        };
-        let decoded = guarded(|| DynamicImage::from_decoder(decoder(bytes, format)?))?;
-        let [width, height] = self.stored_size;
-        let mut whole = Image::new(width, height, decoded.into_rgb8().into_raw())?;
-        if let Some(colours) = palette {
-            for pixel in whole.rgb_mut() {
-                *pixel = colours[usize::from(pixel[0])];
-            }
+        if let Some(jpeg) = self.codec.baseline() {
+            return Ok(jpeg.region(rect, level));
         }
+        let whole = self.codec.samples()?.into_rgb(self.decoding)?;
         let is_whole = rect == Rect::whole(self.stored_size);
         Ok(if is_whole { whole } else { whole.crop(rect) })
     }
@@ -161,10 +189,7 @@ impl Source for Encoded<'_> {
     }
 
     fn max_level(&self) -> usize {
-        match self.codec {
-            Codec::Baseline(_) => jpeg::MAX_LEVEL,
-            Codec::Whole { .. } => 0,
-        }
+        self.codec.baseline().map_or(0, |_| jpeg::MAX_LEVEL)
     }
 
     fn region(&self, rect: Rect, level: usize) -> Result<Image> {
@@ -193,27 +218,4 @@ fn check_claim([width, height]: [usize; 2], len: usize) -> Result<()> {
     Err(Error::bad_image(format!(
         "it has {width}×{height} pixels, {fault}"
     )))
-}
-
-fn decoder(bytes: &[u8], format: ImageFormat) -> Result<impl ImageDecoder, ImageError> {
-    let limits = |pixel_bytes: u64| {
-        let mut limits = Limits::no_limits();
-        limits.max_alloc = Some(pixel_bytes.saturating_add(METADATA_BYTES + bytes.len() as u64));
-        limits
-    };
-    let mut reader = ImageReader::with_format(Cursor::new(bytes), format);
-    reader.limits(limits(0));
-    let mut decoder = reader.into_decoder()?;
-    // A TIFF is held twice, and in CMYK a third larger than it comes out.
-    decoder.set_limits(limits(decoder.total_bytes().saturating_mul(3)))?;
-    Ok(decoder)
-}
-
-/// A decoder that panics on a file has met a bad image like any other.
-fn guarded<T>(
-    decode: impl FnOnce() -> Result<T, ImageError> + std::panic::UnwindSafe,
-) -> Result<T> {
-    catch_unwind(decode)
-        .map_err(|_| Error::bad_image("its decoder gave up on it"))?
-        .map_err(|cause| Error::bad_image(cause.to_string().trim_end()))
 }

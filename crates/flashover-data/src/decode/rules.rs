@@ -25,7 +25,7 @@ pub enum ValueRange {
     Unknown,
     /// All that an integer type can hold, and 0 to 1 for floats.
     Full,
-    /// These two.
+    /// These two. Values beyond them are clipped, and NaN is black.
     #[serde(untagged)]
     Between([f32; 2]),
 }

@@ -1,9 +1,14 @@
+mod rules;
+mod tiff;
+
 use std::fs;
 
 use flashover_data::rand::RngExt;
-use flashover_data::{Image, Interpolation, LazyImage, Pass, Rect, Result, SampleRng, Transform};
+use flashover_data::{
+    Decoding, Image, Interpolation, LazyImage, Pass, Rect, Result, SampleRng, Transform, ValueRange,
+};
 use image::ImageFormat;
-use proptest::prelude::{any, proptest};
+use proptest::prelude::{Strategy, any, proptest};
 
 use crate::common::*;
 
@@ -22,6 +27,20 @@ impl<F: Fn(LazyImage<'_>) -> Result<Image> + Send + Sync + 'static> Transform fo
 
 fn lazy(run: impl Fn(LazyImage<'_>) -> Result<Image> + Send + Sync + 'static) -> impl Transform {
     Lazy(run)
+}
+
+fn open(file: &[u8], decoding: Decoding) -> Image {
+    Image::open_with(Tree::new().write("image", file).path("image"), decoding).unwrap()
+}
+
+fn range_of(file: &[u8]) -> ValueRange {
+    ValueRange::of_file(Tree::new().write("image", file).path("image"))
+}
+
+fn with_range(range: ValueRange) -> Decoding {
+    let mut decoding = Decoding::default();
+    decoding.value_range = range;
+    decoding
 }
 
 /// The golden files of a folder, with their names.
@@ -139,8 +158,8 @@ fn a_file_cut_short_is_an_error_with_its_path_whatever_the_crop() {
         height: 2,
     };
     for (name, file) in [files("exact"), files("close")].concat() {
-        // Its first frame, the only one that is read, is whole.
-        if name == "animated.gif" {
+        // The first frame, the only one that is read, is whole. So are pixels before an EXIF block.
+        if name == "animated.gif" || name.starts_with("turned-") {
             continue;
         }
         for len in [0, 3, file.len() / 2] {
@@ -193,6 +212,28 @@ fn a_jpeg_as_cameras_really_save_it_reads_like_a_clean_one() {
 }
 
 #[test]
+fn a_rare_kind_of_jpeg_is_named_in_words() {
+    let mut file = golden("exact/444.jpg");
+    let frame = memchr::memmem::find(&file, &[0xff, 0xc0]).unwrap();
+    for (marker, bits, words) in [
+        (0xc9, 8, "arithmetic coding"),
+        (0xc3, 8, "lossless coding"),
+        (0xc1, 12, "other than 8 bits"),
+    ] {
+        (file[frame + 1], file[frame + 4]) = (marker, bits);
+        assert_bad_input(decode(&file), &[words, "help: convert"]);
+    }
+}
+
+#[test]
+fn a_bmp_whose_alpha_is_empty_is_opaque() {
+    let mut file = std::io::Cursor::new(Vec::new());
+    let red = image::RgbaImage::from_pixel(1, 1, image::Rgba([200, 0, 0, 0]));
+    red.write_to(&mut file, ImageFormat::Bmp).unwrap();
+    assert_eq!(decode(file.get_ref()).unwrap().pixels(), [200, 0, 0]);
+}
+
+#[test]
 fn heic_and_avif_are_bad_images_with_a_hint() {
     for brand in ["heic", "avif"] {
         let file = format!("\0\0\0\x18ftyp{brand}\0\0\0\0mif1{brand}");
@@ -219,14 +260,13 @@ fn an_image_past_the_pixel_limit_is_refused_from_its_header() {
 }
 
 proptest! {
-    #![proptest_config(cases(600))]
+    #![proptest_config(cases(2000))]
 
     #[test]
-    fn a_damaged_jpeg_never_panics(
-        name in proptest::sample::select(&["420", "422", "restarts", "grey", "exif-6"]),
+    fn a_damaged_file_never_panics(
+        mut file in proptest::sample::select(files("exact")).prop_map(|(_, file)| file),
         damage in proptest::collection::vec(any::<(proptest::sample::Index, u8)>(), 1..6),
     ) {
-        let mut file = golden(&format!("exact/{name}.jpg"));
         for (place, byte) in damage {
             *place.get_mut(&mut file) = byte;
         }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::header::Header;
 use super::idct::Plane;
 use crate::simd::vectorized;
 use crate::{Image, Rect};
@@ -26,6 +27,41 @@ pub(super) fn to_rgb(planes: &[Plane], ratio: [usize; 2], size: [usize; 2], rect
         },
     );
     image
+}
+
+/// Whole planes in any sampling, as `[row][column][component]`. With `is_ycbcr`, the first three
+/// become RGB.
+pub(super) fn interleave(header: &Header<'_>, planes: &[Plane], is_ycbcr: bool) -> Vec<u8> {
+    let (size, channels) = (header.size, planes.len());
+    let upsampler = |component| Upsampler::new(header.ratio(component), size, Rect::whole(size));
+    let mut upsamplers: Vec<_> = header.components.iter().map(upsampler).collect();
+    let mut pixels = vec![0; size[0] * size[1] * channels];
+    vectorized(
+        #[inline(always)]
+        || {
+            for (y, row) in pixels.chunks_exact_mut(size[0] * channels).enumerate() {
+                let mut rows = [&[][..]; 4];
+                for ((row, upsampler), plane) in rows.iter_mut().zip(&mut upsamplers).zip(planes) {
+                    *row = upsampler.row(plane, y);
+                }
+                if is_ycbcr && channels == 3 {
+                    convert(rows[0], rows[1], rows[2], row.as_chunks_mut().0);
+                    continue;
+                }
+                for (channel, values) in rows[..channels].iter().enumerate() {
+                    for (pixel, &value) in row.chunks_exact_mut(channels).zip(*values) {
+                        pixel[channel] = value;
+                    }
+                }
+                if is_ycbcr {
+                    for [luma, blue, red, _] in row.as_chunks_mut().0 {
+                        [*luma, *blue, *red] = ycbcr_to_rgb([*luma, *blue, *red]);
+                    }
+                }
+            }
+        },
+    );
+    pixels
 }
 
 /// Pixels that are converted side by side.
@@ -63,10 +99,19 @@ fn convert_run(luma: &[u8], blue: &[u8], red: &[u8], row: &mut [[u8; 3]]) {
     }
 }
 
+#[inline(always)]
+pub(in crate::decode) fn ycbcr_to_rgb([luma, blue, red]: [u8; 3]) -> [u8; 3] {
+    let mut run = [[0; 3]];
+    convert_run(&[luma], &[blue], &[red], &mut run);
+    run[0]
+}
+
 /// Gives each pixel three quarters of its nearest colour sample and one of the next, on each
 /// subsampled axis.
 struct Upsampler {
     ratio: [usize; 2],
+    /// Like libjpeg, it only repeats samples at rarer ratios, and where a row has two or fewer.
+    repeats: bool,
     last_row: usize,
     pixels: Range<usize>,
     /// The columns of samples that are read.
@@ -83,6 +128,11 @@ impl Upsampler {
         let samples = rect.left.saturating_sub(margin) / ratio[0]..end;
         Self {
             ratio,
+            repeats: match ratio {
+                [1, 1 | 2] => false,
+                [2, 1 | 2] => size[0] <= 4,
+                _ => true,
+            },
             last_row: size[1].div_ceil(ratio[1]) - 1,
             pixels: rect.left..rect.right(),
             sums: vec![0; samples.len() + 2],
@@ -91,11 +141,21 @@ impl Upsampler {
         }
     }
 
+    #[cold]
+    fn repeated(&mut self, plane: &Plane, row: usize) -> &[u8] {
+        let samples = plane.row(row, self.samples.clone());
+        for (value, x) in self.row.iter_mut().zip(self.pixels.clone()) {
+            *value = samples[x / self.ratio[0] - self.samples.start];
+        }
+        &self.row[..self.pixels.len()]
+    }
+
     #[inline(always)]
     fn row<'a>(&'a mut self, plane: &'a Plane, y: usize) -> &'a [u8] {
         let near = y / self.ratio[1];
         let far = match self.ratio {
             [1, 1] => return plane.row(y, self.pixels.clone()),
+            _ if self.repeats => return self.repeated(plane, near),
             [_, 1] => near,
             _ if y.is_multiple_of(2) => near.saturating_sub(1),
             _ => self.last_row.min(near + 1),

@@ -57,6 +57,16 @@ impl Symbol {
         Self(u32::from(length + value_bits) | u32::from(step) << 8 | ((1 << value_bits) - 1) << 16)
     }
 
+    /// In a progressive scan, the end of a block is followed by the number of blocks that it ends.
+    fn with_runs(length: u8, symbol: u8) -> Self {
+        match (u32::from(symbol >> 4), symbol & 15) {
+            (bits @ ..15, 0) => Self(
+                (u32::from(length) + bits) | u32::from(END_OF_BLOCK) << 8 | ((1 << bits) - 1) << 16,
+            ),
+            _ => Self::new(length, symbol),
+        }
+    }
+
     /// The bits of the code and of the value after it.
     #[inline(always)]
     fn bits(self) -> u32 {
@@ -80,6 +90,14 @@ impl Symbol {
     }
 }
 
+/// What a progressive scan says of the coming AC coefficients.
+pub(super) enum Coded {
+    /// So many zeros, and then one that may not be.
+    Value { zeros: usize, value: i16 },
+    /// Nothing more in so many blocks, this one included.
+    End { blocks: u32 },
+}
+
 /// A table made ready for decoding.
 pub(super) struct Table {
     fast: [Symbol; 1 << FAST_BITS],
@@ -100,10 +118,19 @@ impl Default for Table {
 
 impl Table {
     pub fn load(&mut self, codes: Codes<'_>) {
+        self.fill(codes, Symbol::new);
+    }
+
+    /// For [`Bits::coded`].
+    pub fn load_with_runs(&mut self, codes: Codes<'_>) {
+        self.fill(codes, Symbol::with_runs);
+    }
+
+    fn fill(&mut self, codes: Codes<'_>, meaning: impl Fn(u8, u8) -> Symbol) {
         self.long.clear();
         let mut filled = 0;
         for (length, symbol) in codes.iter() {
-            let symbol = Symbol::new(length, symbol);
+            let symbol = meaning(length, symbol);
             if let Some(spare) = FAST_BITS.checked_sub(length.into()) {
                 self.fast[filled..][..1 << spare].fill(symbol);
                 filled += 1 << spare;
@@ -182,6 +209,30 @@ impl<'a> Bits<'a> {
         self.refill();
         let (symbol, window) = self.take(table);
         symbol.value(window)
+    }
+
+    #[inline(always)]
+    pub fn coded(&mut self, table: &Table) -> Coded {
+        self.refill();
+        let (symbol, window) = self.take(table);
+        if symbol.step() < END_OF_BLOCK.into() {
+            let (zeros, value) = (symbol.step() - 1, symbol.value(window));
+            return Coded::Value { zeros, value };
+        }
+        let mask = symbol.0 >> 16;
+        let blocks = mask + 1 + ((window >> (64 - symbol.bits())) as u32 & mask);
+        Coded::End { blocks }
+    }
+
+    #[inline(always)]
+    pub fn bit(&mut self) -> bool {
+        if self.count & 63 == 0 {
+            self.refill();
+        }
+        let bit = self.window >> 63 == 1;
+        self.window <<= 1;
+        self.count = self.count.wrapping_sub(1);
+        bit
     }
 
     /// Hands each AC coefficient to `store`, with its place in the zigzag. It follows

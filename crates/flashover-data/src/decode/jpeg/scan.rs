@@ -34,7 +34,8 @@ impl Scan {
         self.unstuff(header.scan);
     }
 
-    fn unstuff(&mut self, mut rest: &[u8]) {
+    /// Takes the coded bits up to the next segment.
+    pub fn unstuff(&mut self, mut rest: &[u8]) {
         self.data.clear();
         self.intervals.clear();
         let mut start = 0;
@@ -60,12 +61,15 @@ impl Scan {
     }
 
     /// Each restart interval's MCUs and bits. One that the file lacks has no bits.
-    fn intervals(&self, header: &Header<'_>) -> impl Iterator<Item = (Range<usize>, Bits<'_>)> {
-        let total: usize = header.mcus().iter().product();
-        let len = if header.restart_interval == 0 {
+    pub fn intervals(
+        &self,
+        total: usize,
+        restart_interval: usize,
+    ) -> impl Iterator<Item = (Range<usize>, Bits<'_>)> {
+        let len = if restart_interval == 0 {
             total
         } else {
-            header.restart_interval
+            restart_interval
         };
         (0..total)
             .step_by(len)
@@ -78,7 +82,8 @@ impl Scan {
 
     /// What is left after the last MCU. `None` if any interval is damaged.
     pub fn spare_bytes(&self, header: &Header<'_>) -> Option<usize> {
-        self.intervals(header).try_fold(0, |_, (mcus, bits)| {
+        let mut intervals = self.intervals(header.mcus().iter().product(), header.restart_interval);
+        intervals.try_fold(0, |_, (mcus, bits)| {
             let mut cursor = Cursor { bits, dc: [0; 3] };
             self.skip(&mut cursor, mcus.len());
             cursor.bits.spare_bytes()
@@ -88,8 +93,8 @@ impl Scan {
     /// Fills `planes` with the MCUs of those columns and rows.
     pub fn decode(&self, header: &Header<'_>, wanted: [Range<usize>; 2], planes: &mut [Plane]) {
         let [columns, rows] = wanted;
-        let [width, _] = header.mcus();
-        for (mcus, bits) in self.intervals(header) {
+        let [width, height] = header.mcus();
+        for (mcus, bits) in self.intervals(width * height, header.restart_interval) {
             let mut cursor = Cursor { bits, dc: [0; 3] };
             let mut next = mcus.start;
             for row in rows.start.max(mcus.start / width)..rows.end.min(mcus.end.div_ceil(width)) {
