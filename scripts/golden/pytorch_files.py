@@ -5,12 +5,18 @@ is exact in bfloat16, so all files hold the same model.
 """
 
 import argparse
+import collections
+import io
 import json
 import os
+import pickle
+import struct
 import sys
+import tarfile
 import tempfile
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import lightning
 import numpy as np
@@ -77,6 +83,116 @@ class MakesFolder:
         return os.mkdir, ("ran",)
 
 
+class Settings(dict[str, object]):
+    """A dictionary with attributes too, like Lightning's `AttributeDict`."""
+
+
+def clutter(state: dict[str, Tensor]) -> dict[object, object]:
+    """A checkpoint of timm's `train.py`, with all that scripts leave beside their weights."""
+    # OmegaConf's nodes refer to their parents.
+    config = argparse.Namespace(children=[])
+    config.children.extend(
+        argparse.Namespace(parent=config, all=config.children) for _ in range(20)
+    )
+    return {
+        "arch": "smallnet",
+        "version": 2,
+        "args": argparse.Namespace(model="smallnet", dataset="", class_map=""),
+        "callbacks": {
+            nn.Module: {"best": torch.tensor(0.5)},
+            (1, 2): None,
+            None: 1.5,
+            2.5: b"\xff",
+        },
+        "history": collections.defaultdict(list, loss=[0.5, 10**30]),
+        "milestones": collections.Counter([30, 60]),
+        "settings": Settings(lr=0.1, tags={"a"}, window=collections.deque([1], 5)),
+        "config": config,
+        "confusion": np.eye(3),
+        "rng": np.random.default_rng(0),
+        "spectrum": torch.ones(2, dtype=torch.complex64),
+        "graph": torch.eye(3).to_sparse(),
+        "state_dict": Settings(state),
+        nn.Linear: "a class as a key",
+    }
+
+
+class Call:
+    """Pickles as a call of `function`, whose result is given `state`."""
+
+    def __init__(self, function: object, arguments: tuple[object, ...], state: object) -> None:
+        self.parts = function, arguments, state
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return self.parts
+
+
+def as_in_2017(state: dict[str, Tensor]) -> Call:
+    """As PyTorch 0.1 to 0.4.1 pickled tensors and parameters, and Python 2 an `OrderedDict`."""
+    pairs = []
+    for index, (name, tensor) in enumerate(state.items()):
+        storage = tensor._typed_storage()  # type: ignore[no-untyped-call]
+        view = storage, tensor.storage_offset(), tensor.size(), tensor.stride()
+        forms = [
+            Call(torch.FloatTensor, (), view),
+            Call(torch._utils._rebuild_tensor, view, None),
+            Call(nn.Parameter, (), (Call(torch.FloatTensor, (), view), None, None, True, False)),
+            Call(nn.Parameter, (), (tensor, None, None, True, False)),
+            Call(nn.Parameter, (tensor, True), None),
+        ]
+        pairs.append([name, forms[index % len(forms)]])
+    return Call(collections.OrderedDict, (pairs,), None)
+
+
+def save_as_tar(state: dict[str, Tensor], path: Path) -> None:
+    """In the format of torchvision's first ResNets. All storages are parts of one."""
+    keys = {id(tensor): 1000 + index for index, tensor in enumerate(state.values())}
+    values, parts, tensors = b"", [], pickle.dumps(len(state), 2)
+    for index, tensor in enumerate(state.values(), 1):
+        own = torch.empty(0).set_(tensor.untyped_storage()).numpy().tobytes()
+        parts.append((index, 0, len(values) // 4, len(own) // 4))
+        values += own
+        numbers = [tensor.ndim, *tensor.size(), *tensor.stride(), tensor.storage_offset()]
+        tensors += pickle.dumps((keys[id(tensor)], index, torch.FloatTensor), 2)
+        tensors += struct.pack(f"<{len(numbers)}q", *numbers)
+    storages = pickle.dumps(1, 2) + pickle.dumps((0, "cpu", torch.FloatStorage), 2)
+    storages += struct.pack("<q", len(values) // 4) + values + pickle.dumps(parts, 2)
+
+    class Pickler(pickle.Pickler):
+        def persistent_id(self, it: object) -> str | None:
+            return str(keys[id(it)]) if id(it) in keys else None
+
+    saved = io.BytesIO()
+    parameters = {k: Call(nn.Parameter, (), (v, None, None, True, False)) for k, v in state.items()}
+    Pickler(saved, 2).dump(collections.OrderedDict(parameters))
+    members = {
+        "sys_info": pickle.dumps({"protocol_version": 1000, "little_endian": True}, 2),
+        "pickle": saved.getvalue(),
+        "tensors": tensors,
+        "storages": storages,
+    }
+    with tarfile.open(path, "w", format=tarfile.PAX_FORMAT) as tar:
+        for name, content in members.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            tar.addfile(member, io.BytesIO(content))
+
+
+def save_in_old_formats(model: nn.Module) -> None:
+    # The legacy format keeps the source of each module's class, and its path.
+    source = mock.patch("torch.serialization.get_source_lines_and_file")
+    with source as get_source:
+        get_source.return_value = ["class Module: ..."], 1, "module.py"
+        torch.save(model, TARGET / "legacy-whole-model.pt", _use_new_zipfile_serialization=False)
+    state = {name: it for name, it in model.state_dict().items() if it.is_floating_point()}
+    torch.save(as_in_2017(state), TARGET / "2017.pth", _use_new_zipfile_serialization=False)
+    save_as_tar(state, TARGET / "2016.pth")
+    # These two are imitations, so PyTorch has to agree with them.
+    for name in ["2016.pth", "2017.pth"]:
+        loaded = torch.load(TARGET / name, weights_only=False)
+        torch.testing.assert_close({key: it.data for key, it in loaded.items()}, state)
+
+
 def main() -> None:
     TARGET.mkdir(exist_ok=True)
     model = smallnet()
@@ -97,6 +213,10 @@ def main() -> None:
     }
     torch.save(reference_script, TARGET / "checkpoint.pth.tar")
     save_with_lightning(TARGET / "lightning.ckpt")
+    torch.save(clutter(model.state_dict()), TARGET / "cluttered.pth.tar", pickle_protocol=5)
+    save_in_old_formats(model)
+    # The name gives the first entry of the zip's directory the length of the Zip64 records.
+    torch.save({"ones": torch.ones(2)}, TARGET / "twenty-one-characters.pth")
 
     image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (40, 50, 3), np.uint8))
     image.save(TARGET / "image.png")

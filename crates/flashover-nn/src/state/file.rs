@@ -34,7 +34,12 @@ impl StateDict {
     /// Reads a safetensors file or any file of `torch.save`, whichever its content is.
     ///
     /// A tensor in nested dictionaries is named by their keys, as in `state_dict.fc.weight`.
-    /// Nothing in a pickle is run.
+    /// Nothing in a pickle is run, and what is no tensor is passed over. Two entries of the
+    /// metadata, each a JSON object of texts, can tell of the rest:
+    ///
+    /// - `pytorch.entries`: a checkpoint's outermost keys, such as `arch`, and the attributes of
+    ///   the objects under them, such as `args.model`. Each has its text or integer, or else `""`.
+    /// - `pytorch.unread`: the tensors that are left out, such as sparse ones, each with the cause.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let shown = path.display();

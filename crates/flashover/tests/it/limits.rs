@@ -139,8 +139,20 @@ fn pytorch_files() {
         ((U\x07storagectorch\nFloatStorage\nU\x010U\x03cpuK\x01tQ\
         K\x00J\xff\xff\xff\x7f\x85K\x00\x85\x89}tRs.";
     let archive = |pickle: &[u8]| zip(&[("a/data.pkl", pickle), ("a/data/0", &[0; 4])]);
+    // The same float, in a list under the memo's key 0, and then under 2⁶⁰ names.
+    let single = b"\x80\x02ctorch._utils\n_rebuild_tensor\n\
+        ((U\x07storagectorch\nFloatStorage\nU\x010U\x03cpuK\x01tQK\x00))tR\x85q\x00";
+    let renamed = [&single[..], &memo_bomb()[5..]].concat();
+    let repeated = |instructions: &[u8]| instructions.repeat(32 * MIB / instructions.len());
     let files = [
         (archive(expanded), "tensors claim"),
+        (archive(&renamed), "memo bomb"),
+        (repeated(b"]"), "4000000 values"),
+        (repeated(b"NNR"), "4000000 values"),
+        (repeated(b"N("), "16000000 instructions"),
+        (b"\x80\x02Nr\xff\xff\xff\xff.".into(), "4000000 values"),
+        // A list that holds itself.
+        (b"\x80\x02]q\x00h\x00a.".into(), "no tensors"),
         (archive(&vec![b'N'; 32 * MIB]), "entries claim"),
         (archive(&memo_bomb()), "memo bomb"),
         (archive(&nested_pickle()), "nesting"),
