@@ -9,7 +9,11 @@ libfuzzer_sys::fuzz_target!(|file: &[u8]| {
     let path = flashover_fuzz::scratch().join("weights");
     std::fs::write(&path, file).unwrap();
     let architecture = Architecture::find("smallnet").unwrap();
-    if let Err(error) = Weights::read(path).and_then(|weights| weights.num_classes(&architecture)) {
+    let classes = Weights::read(path).and_then(|weights| {
+        weights.class_order();
+        weights.num_classes(&architecture)
+    });
+    if let Err(error) = classes {
         assert!(is_bad_input(&error), "{error:#}");
     }
 });

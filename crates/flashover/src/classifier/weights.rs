@@ -1,26 +1,28 @@
 //! A classifier's weights, from a checkpoint, an export or another tool's state dict.
 
+mod beside;
+mod layout;
+mod order;
+mod parts;
+mod suggest;
+
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Context;
+use burn::tensor::TensorData;
 use flashover_models::Architecture;
-use flashover_nn::state::{StateDict, parameter_names};
-use flashover_train::{Checkpoint, Result, bad_input};
+use flashover_nn::state::StateDict;
+use flashover_train::{Checkpoint, Error, Result, bad_input};
 
 use super::{ImageClassifier, ModelCard, names};
+use layout::Layout;
+pub use order::ClassOrder;
+use parts::{Head, Parts};
 
 /// The narrowest head has more. Without its bytes, a small file could ask for a huge model.
 const FEWEST_FEATURES: usize = 64;
-
-/// How the tool that trained a model numbered its class folders.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum ClassOrder {
-    /// By their names as text, as torchvision does: `grade10` comes before `grade2`.
-    Text,
-    /// By their lower-case names with digits read as numbers, as timm does: `grade2` comes first.
-    Natural,
-}
 
 /// The weights of an [`ImageClassifier`], and its [`ModelCard`] if the file has one.
 #[derive(Debug)]
@@ -28,6 +30,14 @@ pub struct Weights {
     path: PathBuf,
     card: Option<ModelCard>,
     state: StateDict,
+    /// The key in the file, for each tensor that has another name in `state`.
+    keys: BTreeMap<String, String>,
+    /// What a PyTorch file says beside its tensors.
+    entries: BTreeMap<String, String>,
+    /// The keys of the tensors that could not be read, each with the cause.
+    unread: BTreeMap<String, String>,
+    /// By architecture. Each takes building a model.
+    layouts: Mutex<BTreeMap<&'static str, Arc<Layout>>>,
 }
 
 impl Weights {
@@ -39,13 +49,21 @@ impl Weights {
         let path = path.as_ref();
         let checkpoint = Checkpoint::read(path)?;
         let saved = ModelCard::of(&checkpoint);
-        let state = checkpoint.into_weights();
+        let mut state = checkpoint.into_weights();
         let exported = ModelCard::from_metadata(state.metadata())
             .with_context(|| format!("cannot use {}", path.display()))?;
+        let [entries, unread] = ["pytorch.entries", "pytorch.unread"].map(|key| {
+            let text = state.metadata().get(key);
+            (text.and_then(|text| serde_json::from_str(text).ok())).unwrap_or_default()
+        });
         Ok(Self {
             path: path.into(),
             card: saved.or(exported),
-            state: names::modernize(state),
+            keys: names::modernize(&mut state),
+            state,
+            entries,
+            unread,
+            layouts: Mutex::default(),
         })
     }
 
@@ -64,91 +82,200 @@ impl Weights {
         self.card.as_ref()
     }
 
+    /// The order of the classes, if the file shows which tool wrote it.
+    pub fn class_order(&self) -> Option<ClassOrder> {
+        order::of_checkpoint(&self.entries)
+    }
+
     /// The number of classes of the head.
+    ///
+    /// It fails if there is none, or if the file has a further layer that could take the model's
+    /// output, as the head's logits might then not be the file's.
     pub fn num_classes(&self, architecture: &Architecture) -> Result<usize> {
-        let key = format!("{}.weight", architecture.heads()[0]);
-        let prefixes = names::prefixes(&self.state, std::slice::from_ref(&key));
-        let head = prefixes
-            .first()
-            .and_then(|prefix| self.state.get(&format!("{prefix}{key}")));
-        let classes = head.and_then(|head| {
-            let classes = *head.shape().first()?;
-            (head.num_elements().checked_div(classes)? >= FEWEST_FEATURES).then_some(classes)
-        });
-        classes.ok_or_else(|| {
-            let misfit = self.misfit(architecture.name());
-            bad_input(format!("{misfit}: they have no head, {key}"))
+        let (name, key) = (architecture.name(), architecture.heads()[0]);
+        if let Some(head) = self.state.get(&format!("{key}.weight")) {
+            let classes = head.shape().first().copied().unwrap_or(1);
+            if head.num_elements() == 0 {
+                let cause = format!("they have no head, as {key}.weight is empty");
+                return Err(self.refusal(name, &cause));
+            }
+            // A file with a card holds the model alone, which saves building one to compare.
+            let is_alone = self.card().is_some_and(|card| card.architecture == name);
+            if is_alone && head.num_elements() / classes >= FEWEST_FEATURES {
+                return Ok(classes);
+            }
+        }
+        let layout = self.layout(architecture)?;
+        let parts = self.parts(name, &layout)?;
+        Ok(self.head(name, &layout, &parts)?.1)
+    }
+
+    /// The full keys in the file that [`load_backbone_into`](Self::load_backbone_into) drops: those
+    /// of the heads, and of any layers that are left over. A file that does not fit has none.
+    pub fn head_keys(&self, architecture: &Architecture) -> Vec<String> {
+        let layout = self.layout(architecture);
+        let Ok(parts) = layout.and_then(|layout| self.parts(architecture.name(), &layout)) else {
+            return Vec::new();
+        };
+        let names = parts.top.iter().chain(&parts.auxiliary);
+        names.map(|name| self.key(name).to_owned()).collect()
+    }
+
+    /// Loads them all into `classifier`. It fails wherever [`num_classes`](Self::num_classes) does.
+    pub fn load_into(mut self, classifier: ImageClassifier) -> Result<ImageClassifier> {
+        let name = classifier.card().architecture.clone();
+        let layout = Layout::of(&classifier, classifier.heads());
+        let mut parts = self.parts(&name, &layout)?;
+        let (module, classes) = self.head(&name, &layout, &parts)?;
+        let misfit = self.misfit(&name);
+        let mut state = self.take(&parts.prefix, &parts.backbone);
+
+        let [weight, bias] = ["weight", "bias"].map(|part| format!("{}.{part}", layout.head()));
+        if layout.shape(&bias).is_some() {
+            state.insert(&bias, TensorData::new(vec![0f32; classes], [classes]));
+        }
+        for (name, part) in [(weight, "weight"), (bias, "bias")] {
+            if let Some(data) = self.state.remove(&format!("{module}{part}")) {
+                state.insert(name, data);
+            }
+        }
+        // These give no logits, and users often leave them at ImageNet's classes.
+        for &head in layout.auxiliary_heads() {
+            if layout.fits(head, &self.state, &parts.prefix) {
+                let module = format!("{}{head}", parts.prefix);
+                state.nest(head, self.state.unnest(&module));
+            } else {
+                parts.fresh.push(head.into());
+            }
+        }
+        load(&state, classifier, &parts.fresh, misfit)
+    }
+
+    /// Loads all but the heads into `classifier`, which keeps its own. The file may have any head,
+    /// or none: [`head_keys`](Self::head_keys) tells what is dropped.
+    pub fn load_backbone_into(mut self, classifier: ImageClassifier) -> Result<ImageClassifier> {
+        let name = &classifier.card().architecture;
+        let heads = classifier.heads();
+        let mut parts = self.parts(name, &Layout::of(&classifier, heads))?;
+        let misfit = self.misfit(name);
+        let state = self.take(&parts.prefix, &parts.backbone);
+        parts.fresh.extend(heads.iter().map(|&head| head.into()));
+        load(&state, classifier, &parts.fresh, misfit)
+    }
+
+    fn layout(&self, architecture: &Architecture) -> Result<Arc<Layout>> {
+        let mut layouts = self.layouts.lock().unwrap_or_else(PoisonError::into_inner);
+        Ok(Arc::clone(match layouts.entry(architecture.name()) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(Layout::build(architecture)?.into()),
+        }))
+    }
+
+    /// Finds the model in the file, and sorts the tensors in and around it.
+    fn parts(&self, architecture: &str, layout: &Layout) -> Result<Parts> {
+        let copies = names::copies(&self.state, layout.parameters());
+        match copies.best[..] {
+            [prefix] => {
+                let unread: Vec<_> = self.unread.keys().map(|key| names::modern(key)).collect();
+                Ok(Parts::sort(
+                    &self.state,
+                    &unread,
+                    layout,
+                    prefix,
+                    &copies.all,
+                ))
+            }
+            [] => {
+                let keys = listed(self.state.iter().map(|(name, _)| self.key(name)), 4);
+                let wanted = listed(layout.parameters().iter().map(String::as_str), 2);
+                let cause = format!(
+                    "their keys differ\n  in the file: {keys}\n  in {architecture}: {wanted}"
+                );
+                Err(self.refusal(architecture, &cause))
+            }
+            _ => Err(bad_input(format!(
+                "{} holds several models, whose names begin with {}\n  help: save the one to use in a file of its own",
+                self.path.display(),
+                listed(copies.best.into_iter(), 4)
+            ))),
+        }
+    }
+
+    /// The module that is the head, with its dot, and its number of classes.
+    fn head(&self, architecture: &str, layout: &Layout, parts: &Parts) -> Result<(String, usize)> {
+        let head = layout.head();
+        let cause = match &parts.head {
+            Head::Usable { module, classes } => return Ok((module.clone(), *classes)),
+            Head::None => format!("they have no head, {head}.weight"),
+            Head::Unusable => {
+                let keys = listed(parts.top.iter().map(|name| self.key(name)), 32);
+                format!(
+                    "its head is the one layer {head}, and cannot stand for the layers that could take the model's output\n  left over: {keys}"
+                )
+            }
+        };
+        let help = "`flashover fit --weights` keeps the backbone, and trains a new head";
+        Err(match self.suggestion(architecture) {
+            Some(_) => self.refusal(architecture, &cause),
+            None => self.refusal(architecture, &format!("{cause}\n  help: {help}")),
         })
     }
 
-    /// The full keys in the file that [`load_backbone_into`](Self::load_backbone_into) drops.
-    pub fn head_keys(&self, architecture: &Architecture) -> Vec<String> {
-        let is_head = |name: &&str| {
-            let name = format!(".{name}");
-            (architecture.heads().iter()).any(|head| name.contains(&format!(".{head}.")))
-        };
-        let names = self.state.iter().map(|(name, _)| name);
-        names.filter(is_head).map(String::from).collect()
-    }
-
-    /// The order of the classes, if the file shows which tool wrote it.
-    pub fn class_order(&self) -> Option<ClassOrder> {
-        None
-    }
-
-    /// Loads them all into `classifier`.
-    pub fn load_into(self, classifier: ImageClassifier) -> Result<ImageClassifier> {
-        let misfit = self.misfit(&classifier.card().architecture);
-        self.into_state_for(&classifier)?
-            .load_into(classifier)
-            .context(misfit)
-    }
-
-    /// Loads all but the heads into `classifier`, which keeps its own.
-    pub fn load_backbone_into(self, classifier: ImageClassifier) -> Result<ImageClassifier> {
-        let misfit = self.misfit(&classifier.card().architecture);
-        let heads = classifier.heads();
-        self.into_state_for(&classifier)?
-            .load_except(classifier, heads)
-            .context(misfit)
-    }
-
-    /// The part of the file that is a model like `classifier`.
-    fn into_state_for(mut self, classifier: &ImageClassifier) -> Result<StateDict> {
-        let wanted = parameter_names(classifier);
-        let prefixes = names::prefixes(&self.state, &wanted);
-        let mut state = match prefixes[..] {
-            [] | [""] => self.state,
-            [prefix] => {
-                let module = prefix.trim_end_matches('.').to_owned();
-                self.state.unnest(&module)
-            }
-            _ => {
-                return Err(bad_input(format!(
-                    "{} holds several models, whose names begin with {}\n  help: save the one to use in a file of its own",
-                    self.path.display(),
-                    prefixes.join(" and ")
-                )));
-            }
-        };
-        // The counter of PyTorch's `AveragedModel`.
-        state.remove("n_averaged");
-        // torchvision drops auxiliary heads on request, and from a pretrained GoogLeNet unasked.
-        for head in classifier.heads()[1..]
-            .iter()
-            .flat_map(|path| path.split('.').next())
-        {
-            let is_inside = |name: &str| name.split('.').next() == Some(head);
-            if !state.iter().any(|(name, _)| is_inside(name)) {
-                state.nest(head, StateDict::of(classifier).unnest(head));
+    /// Takes out the tensors called `names`, and drops their `prefix`.
+    fn take(&mut self, prefix: &str, names: &[String]) -> StateDict {
+        let mut state = StateDict::default();
+        for name in names {
+            if let Some(data) = self.state.remove(name) {
+                state.insert(&name[prefix.len()..], data);
             }
         }
-        Ok(state)
+        state
     }
 
-    fn misfit(&self, architecture: &str) -> String {
+    fn key<'a>(&'a self, name: &'a str) -> &'a str {
+        self.keys.get(name).map_or(name, String::as_str)
+    }
+
+    fn suggestion(&self, architecture: &str) -> Option<String> {
+        suggest::advice(&self.state, architecture)
+    }
+
+    /// What comes before and after the cause in an error.
+    fn misfit(&self, architecture: &str) -> [String; 2] {
         let path = self.path.display();
-        format!("the weights in {path} do not fit {architecture}")
+        let unread = (self.unread.iter().take(4))
+            .map(|(key, cause)| format!("\n  not read: {key}, which {cause}"));
+        let advice = self.suggestion(architecture);
+        [
+            format!("the weights in {path} do not fit {architecture}"),
+            (unread.chain(advice.map(|advice| format!("\n  help: {advice}")))).collect(),
+        ]
+    }
+
+    fn refusal(&self, architecture: &str, cause: &str) -> Error {
+        let [before, after] = self.misfit(architecture);
+        bad_input(format!("{before}: {cause}{after}"))
+    }
+}
+
+/// Loads `state` into all of `classifier` but the modules called `fresh`.
+fn load(
+    state: &StateDict,
+    classifier: ImageClassifier,
+    fresh: &[String],
+    [before, after]: [String; 2],
+) -> Result<ImageClassifier> {
+    let fresh: Vec<_> = fresh.iter().map(String::as_str).collect();
+    (state.load_except(classifier, &fresh))
+        .map_err(|cause| bad_input(format!("{before}: {cause}{after}")))
+}
+
+/// The first of `names`, and how many more there are.
+fn listed<'a>(mut names: impl Iterator<Item = &'a str>, most: usize) -> String {
+    let shown = names.by_ref().take(most).collect::<Vec<_>>().join("; ");
+    match names.count() {
+        0 => shown,
+        more => format!("{shown}; and {more} more"),
     }
 }
 

@@ -2,12 +2,13 @@
 
 use std::fs;
 
+use flashover::classifier::{ClassOrder, Weights};
 use flashover::nn::state::StateDict;
 use serde_json::Value;
 
 use crate::support::Sandbox;
 
-const FILES: [&str; 8] = [
+const FILES: [&str; 12] = [
     "zip.pth",
     "legacy.pt",
     "whole-model.pt",
@@ -16,7 +17,14 @@ const FILES: [&str; 8] = [
     "float64.pth",
     "checkpoint.pth.tar",
     "lightning.ckpt",
+    "cluttered.pth.tar",
+    "legacy-whole-model.pt",
+    "2017.pth",
+    "2016.pth",
 ];
+
+/// One of each layout of a file: zip, a row of pickles, and tar.
+const LAYOUTS: [&str; 3] = ["zip.pth", "legacy.pt", "2016.pth"];
 
 fn golden(name: &str) -> Vec<u8> {
     fs::read(format!("tests/golden/{name}")).unwrap()
@@ -58,6 +66,43 @@ fn every_kind_of_file_exports_the_same_weights() {
 }
 
 #[test]
+fn a_checkpoint_shows_its_class_order_and_its_export_keeps_nothing_of_the_pickle() {
+    let sandbox = Sandbox::new();
+    let order = |file: &str| Weights::read(sandbox.path(file)).unwrap().class_order();
+    for (file, expected) in [
+        ("cluttered.pth.tar", Some(ClassOrder::Natural)),
+        ("checkpoint.pth.tar", Some(ClassOrder::Text)),
+        ("lightning.ckpt", None),
+        ("zip.pth", None),
+    ] {
+        sandbox.write(file, golden(file));
+        assert_eq!(order(file), expected, "{file}");
+    }
+    sandbox.ok("export cluttered.pth.tar -a smallnet -o out.safetensors");
+    let export = StateDict::read(sandbox.path("out.safetensors")).unwrap();
+    assert!(!export.metadata().keys().any(|key| key.contains("pytorch")));
+}
+
+#[test]
+fn the_metadata_tells_of_what_is_not_read() {
+    let read = |file| StateDict::read(format!("tests/golden/{file}")).unwrap();
+    assert!(read("zip.pth").metadata().is_empty());
+    let cluttered = read("cluttered.pth.tar");
+    let json = |key: &str| cluttered.metadata()[key].parse::<Value>().unwrap();
+    let unread = json("pytorch.unread");
+    let names: Vec<_> = unread.as_object().unwrap().keys().collect();
+    assert_eq!(names, ["graph", "spectrum"]);
+    assert_eq!(json("pytorch.entries")["version"], "2");
+    assert_eq!(json("pytorch.entries")["args.model"], "smallnet");
+}
+
+#[test]
+fn a_zip_file_is_read_whatever_the_length_of_the_name_that_it_was_saved_under() {
+    let state = StateDict::read("tests/golden/twenty-one-characters.pth").unwrap();
+    assert_eq!(state.get("ones"), Some(&[1f32; 2].into()));
+}
+
+#[test]
 fn nothing_in_a_pickle_is_run() {
     let sandbox = Sandbox::new();
     sandbox.write("checkpoint.pth.tar", golden("checkpoint.pth.tar"));
@@ -76,7 +121,9 @@ fn a_pytorch_checkpoint_starts_a_run_but_resumes_none() {
 #[test]
 fn a_file_that_is_cut_short_is_bad_input() {
     let sandbox = Sandbox::new();
-    for bytes in ["zip.pth", "legacy.pt"].map(golden) {
+    for mut bytes in LAYOUTS.map(golden) {
+        // A tar archive ends in padding.
+        bytes.truncate(bytes.iter().rposition(|&byte| byte != 0).unwrap() + 1);
         for len in (0..bytes.len()).rev().step_by(97) {
             sandbox.write("cut.pth", &bytes[..len]);
             let error = StateDict::read(sandbox.path("cut.pth")).unwrap_err();
@@ -90,7 +137,7 @@ fn a_file_that_is_cut_short_is_bad_input() {
 #[test]
 fn a_file_with_a_changed_byte_never_panics() {
     let sandbox = Sandbox::new();
-    for whole in ["zip.pth", "legacy.pt"].map(golden) {
+    for whole in LAYOUTS.map(golden) {
         for place in (0..whole.len()).step_by(41) {
             let mut bytes = whole.clone();
             bytes[place] ^= 1 << (place % 8);
