@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
 # Trains two ranks under each launcher, and checks that all give the same weights, bit for bit.
-# Arguments choose among: mpirun torchrun namespaces srun sbatch.
+# Arguments choose among: mpirun mpich torchrun namespaces srun shell sbatch.
 #
-# It needs root, torchrun, and Debian's openmpi-bin, slurm-wlm and iproute2. FLASHOVER_BIN names a
-# binary with the features gloo and mpi. It all runs in a network namespace of its own, so its
-# SLURM, which checks no credentials, cannot be reached from outside.
+# It needs root, torchrun, and Debian's openmpi-bin, mpich, slurm-wlm and iproute2. FLASHOVER_BIN
+# names a binary with the features gloo and mpi, built with Open MPI. It all runs in a network
+# namespace of its own, so its SLURM, which checks no credentials, cannot be reached from outside.
 set -euo pipefail
 [ "${1:-}" = --inside ] || exec unshare --net -- "$0" --inside "$@"
 shift
@@ -13,7 +13,7 @@ scratch=$(mktemp -d)
 trap 'kill $(jobs -p) 2>/dev/null || true; wait; rm -rf "$scratch"' EXIT
 mkdir "$scratch/bin"
 ln -s "$(realpath "$FLASHOVER_BIN")" "$scratch/bin/flashover"
-export PATH=$scratch/bin:$PATH
+export PATH=$scratch/bin:$PATH OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 cd "$scratch"
 
 ip link set lo up
@@ -60,14 +60,33 @@ check() {
   compare "$1"
 }
 
+# stop RUN SIGNAL STATUS LAUNCHER...: signals the launcher during training, and resumes the save.
+stop() {
+  local run=$1 signal=$2 expected_status=$3 status=0
+  shift 3
+  "$@" flashover fit "${training[@]}" --out "$run" >"$run.log" 2>&1 &
+  await grep -q loss "$run.log"
+  kill "-$signal" $!
+  wait $! || status=$?
+  [ $status = "$expected_status" ] || { cat "$run.log"; echo "$run: status $status"; exit 1; }
+  options="--resume $run/checkpoints/last.safetensors" check "$run" "$@"
+}
+
 test_mpirun() {
-  local mpirun=(mpirun --allow-run-as-root --oversubscribe -n 2)
+  local mpirun=(mpirun --oversubscribe -n 2)
   check mpirun-mpi "${mpirun[@]}"
   options="--dist-backend gloo" check mpirun-gloo "${mpirun[@]}"
+  stop mpirun-usr1 USR1 138 "${mpirun[@]}"
+}
+
+test_mpich() {
+  check mpich mpiexec.mpich -n 2
+  stop mpich-term TERM 143 mpiexec.mpich -n 2
 }
 
 test_torchrun() {
   check torchrun torchrun --no-python --nproc-per-node 2
+  stop torchrun-term TERM 1 torchrun --no-python --nproc-per-node 2
 }
 
 in_other_namespace() { [ "$(readlink "/proc/$1/ns/net")" != "$(readlink /proc/$$/ns/net)" ]; }
@@ -129,7 +148,46 @@ test_srun() {
   start_slurm
   check srun-gloo srun --ntasks 2
   options="--dist-backend mpi" check srun-mpi srun --ntasks 2 --mpi pmix
+  check srun-pmi2 srun --ntasks 2 --mpi pmi2
   check srun-torchrun srun --ntasks 1 --cpus-per-task 2 torchrun --no-python --nproc-per-node 2
+}
+
+# Runs a command as if it were typed into the shell of `srun --pty`, which is its first task.
+in_shell() {
+  printf '[ "$SLURM_PROCID" != 0 ] || %s\nexit $?\n' "${*@Q}" >typed.sh
+  # The terminal's input must stay open.
+  [ -p keyboard ] || mkfifo keyboard
+  script --quiet --return --command "srun --ntasks 2 --pty bash typed.sh" /dev/null <>keyboard
+}
+
+test_shell() {
+  start_slurm
+  local alone="flashover fit --fast-dev-run --dist-timeout 5"
+  check shell-srun in_shell srun --overlap --ntasks 2
+  # shellcheck disable=SC2086
+  in_shell $alone >shell.log || { cat shell.log; exit 1; }
+  in_shell sbatch --quiet --ntasks 2 --output submitted.log --wrap "$alone; echo status \$?"
+  await grep -q ^status submitted.log
+  grep -q '^status 0' submitted.log || { cat submitted.log; exit 1; }
+  echo "shell: a plain command runs alone, typed or submitted"
+}
+
+# The guide's Nth batch script.
+batch_script() { awk -v n="$1" '/^```/ { on = 0 } /^#!/ { on = ++seen == n } on' "$guide"; }
+
+# requeue NAME SCANCEL_OPTION SBATCH_OPTIONS...: submits NAME.sbatch, and has it requeue itself.
+requeue() {
+  local name=$1 whom=$2 job
+  shift 2
+  job=$(sbatch --parsable --nodes 1 "$@" --output "$name.log" "$name.sbatch" "${training[@]}")
+  await grep -q loss "$name.log"
+  # As SLURM does shortly before the time limit.
+  # shellcheck disable=SC2086
+  scancel $whom --signal USR1 "$job"
+  await job_says "$job" Restarts=1
+  [ -f "runs/$job/checkpoints/last.safetensors" ] || { cat "$name.log"; exit 1; }
+  await job_says "$job" JobState=COMPLETED
+  compare "runs/$job"
 }
 
 job_says() { scontrol show job "$1" | grep -q "$2"; }
@@ -141,20 +199,18 @@ test_sbatch() {
     "flashover fit --fast-dev-run --dist-timeout 5" || { cat alone.log; exit 1; }
   echo "sbatch: a plain command runs alone"
 
-  sed -n '/^#!\/bin\/bash$/,/^```$/p' "$guide" | sed '$d' >train.sbatch
-  local job
-  job=$(sbatch --parsable --nodes 1 --ntasks-per-node 2 --cpus-per-task 1 --output sbatch.log \
-    train.sbatch "${training[@]}")
-  await grep -q loss sbatch.log
-  # As SLURM does shortly before the time limit.
-  scancel --signal USR1 "$job"
-  await job_says "$job" Restarts=1
-  await job_says "$job" JobState=COMPLETED
-  compare "runs/$job"
+  batch_script 1 >srun.sbatch
+  requeue srun "" --ntasks-per-node 2 --cpus-per-task 1
+  batch_script 2 >mpirun.sbatch
+  requeue mpirun --batch --ntasks-per-node 2
+  local torchrun
+  torchrun="$(grep '^srun torchrun' "$guide") --nproc-per-node 2"
+  batch_script 2 | sed "s/^mpirun/$torchrun/" >torchrun.sbatch
+  requeue torchrun --batch --ntasks-per-node 1 --cpus-per-task 2
 }
 
 options="--world-size 2" train local env
 expected=$(weights local)
-for launcher in ${*:-mpirun torchrun namespaces srun sbatch}; do
+for launcher in ${*:-mpirun mpich torchrun namespaces srun shell sbatch}; do
   "test_$launcher"
 done

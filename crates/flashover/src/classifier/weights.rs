@@ -47,7 +47,11 @@ impl Weights {
     /// Another tool's model may be wrapped, or be one part of a larger file.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let checkpoint = Checkpoint::read(path)?;
+        Self::of(Checkpoint::read(path)?, path)
+    }
+
+    /// Those in `checkpoint`, which was read from `path`.
+    pub(crate) fn of(checkpoint: Checkpoint, path: &Path) -> Result<Self> {
         let saved = ModelCard::of(&checkpoint);
         let mut state = checkpoint.into_weights();
         let exported = ModelCard::from_metadata(state.metadata())

@@ -74,7 +74,7 @@ impl Origin {
                 if card.is_some() {
                     settings.set("classes", &json!(null))?;
                 }
-                Ok(Self::File(Weights::read(&path)?))
+                Ok(Self::File(Weights::of(checkpoint, &path)?))
             }
         }
     }
