@@ -73,7 +73,8 @@ impl<B> Loader<B> {
 
     /// How many samples [`iter`](Self::iter) yields for `pass`.
     pub fn samples(&self, pass: Pass) -> usize {
-        pass.cuts(self.len, &self.settings).samples
+        let cuts = pass.cuts(self.len, &self.settings);
+        (cuts.batches.checked_sub(1)).map_or(0, |last| cuts.turns(last).end)
     }
 
     /// The number of samples in the data set.

@@ -1,5 +1,6 @@
 //! Which samples one rank reads in one epoch, and in what order.
 
+use std::iter::{Skip, StepBy};
 use std::ops::Range;
 
 use rand::seq::SliceRandom;
@@ -23,27 +24,67 @@ pub struct Pass {
 /// One rank's batches. A *turn* is a place in its list of samples.
 #[derive(Clone, Copy)]
 pub(super) struct Cuts {
-    pub samples: usize,
     pub batches: usize,
     /// That of a full batch.
     pub size: usize,
-    /// The first turn of the last batch. All others begin at multiples of the size.
-    last_start: usize,
+    pass: Pass,
+    len: usize,
+    /// The position at which the last batch begins, if the one before has left it some samples.
+    last_start: Option<usize>,
 }
 
 impl Cuts {
-    /// The turns that all ranks have for `batch`. The last batch may not fill them.
+    /// The positions in the epoch that all ranks together read for `batch`. They depend on the
+    /// global batch size alone, so that any number of ranks take the same steps.
+    pub fn positions(&self, batch: usize) -> Range<usize> {
+        let step = self.size.saturating_mul(self.pass.world);
+        let start = |batch: usize| match self.last_start {
+            Some(start) if batch + 1 == self.batches => start,
+            _ => (self
+                .pass
+                .position
+                .saturating_add(batch.saturating_mul(step)))
+            .min(self.len),
+        };
+        start(batch)..start(batch + 1)
+    }
+
+    /// This rank's among them.
+    fn own(&self, batch: usize) -> StepBy<Skip<Range<usize>>> {
+        (self.positions(batch).skip(self.pass.rank)).step_by(self.pass.world)
+    }
+
+    /// Only the last two batches may be short, and one without samples has a filler.
     pub fn turns(&self, batch: usize) -> Range<usize> {
-        match batch + 1 < self.batches {
-            true => batch * self.size..self.last_start.min((batch + 1) * self.size),
-            false => self.last_start..self.last_start + self.size,
+        let count = |batch| self.own(batch).len().max(1);
+        let start = (batch.checked_sub(1)).map_or(0, |before| before * self.size + count(before));
+        start..start + count(batch)
+    }
+
+    /// This rank's share of the samples that all ranks read for `batch`.
+    pub fn weight(&self, batch: usize) -> f64 {
+        self.own(batch).len() as f64 / self.positions(batch).len() as f64
+    }
+
+    /// The indices that this rank reads, in order.
+    pub fn indices(&self, shuffle: bool) -> Vec<usize> {
+        let mut order: Vec<usize> = (0..self.len).collect();
+        if shuffle {
+            let Pass { seed, epoch, .. } = self.pass;
+            order.shuffle(&mut generator(Stream::Order, seed, epoch, 0));
         }
+        let positions = (0..self.batches).flat_map(|batch| {
+            // A filler is one of its step's own samples, which suits statistics that ranks share.
+            let filler = (self.own(batch).len() == 0).then(|| self.positions(batch).end - 1);
+            self.own(batch).chain(filler)
+        });
+        positions.map(|position| order[position]).collect()
     }
 }
 
 impl Pass {
     /// A training epoch. Every rank gets as many batches as the others, since they step together.
-    /// One that has no sample left for the last step gets a batch whose
+    /// One that has no sample left for a step gets a batch whose
     /// [`weight`](super::Loaded::weight) is 0.
     pub fn training(seed: u64, epoch: usize) -> Self {
         Self {
@@ -88,62 +129,23 @@ impl Pass {
     /// How this rank's part of `len` samples is cut into batches.
     pub(super) fn cuts(&self, len: usize, settings: &Settings) -> Cuts {
         let (left, size) = (len.saturating_sub(self.position), settings.batch_size);
-        let own = self.own_samples(len);
+        let own = left.saturating_sub(self.rank).div_ceil(self.world);
         let step = size.saturating_mul(self.world);
-        let (full_steps, rest) = (left / step, left % step);
-        let is_tiny = full_steps > 0 && (1..=step / 3).contains(&rest);
-        if self.equal_batches && settings.even_last && !settings.drop_last && is_tiny {
-            let half = (step + rest).div_ceil(2 * self.world);
-            if half < size {
-                return Cuts {
-                    samples: own,
-                    batches: full_steps + 1,
-                    size,
-                    last_start: (full_steps - 1) * size + half,
-                };
-            }
-        }
-        let samples = match (self.equal_batches, settings.drop_last) {
-            (true, true) => full_steps * size,
-            (false, true) => own / size * size,
-            (true, false) if own.is_multiple_of(size) => left.div_ceil(self.world),
-            (_, false) => own,
+        let batches = match (self.equal_batches, settings.drop_last) {
+            (true, true) => left / step,
+            (true, false) => left.div_ceil(step),
+            (false, true) => own / size,
+            (false, false) => own.div_ceil(size),
         };
-        let batches = samples.div_ceil(size);
+        let rest = left % step;
+        let is_tiny = left > step && (1..=step / 3).contains(&rest);
+        let is_evened = is_tiny && self.equal_batches && settings.even_last && !settings.drop_last;
         Cuts {
-            samples,
             batches,
             size,
-            last_start: batches.saturating_sub(1) * size,
+            pass: *self,
+            len,
+            last_start: is_evened.then(|| len - (step + rest) / 2),
         }
-    }
-
-    fn own_samples(&self, len: usize) -> usize {
-        let left = len.saturating_sub(self.position);
-        left.saturating_sub(self.rank).div_ceil(self.world)
-    }
-
-    /// The indices that this rank reads, in order.
-    pub(super) fn indices(&self, len: usize, settings: &Settings) -> Vec<usize> {
-        let mut order: Vec<usize> = (0..len).collect();
-        if settings.shuffle {
-            order.shuffle(&mut generator(Stream::Order, self.seed, self.epoch, 0));
-        }
-        // A filler is one of its step's own samples, which statistics shared with the others suit.
-        let index = |turn| order[(self.position_after(turn, len) + self.rank).min(len - 1)];
-        (0..self.cuts(len, settings).samples).map(index).collect()
-    }
-
-    /// The position once every rank has had so many more `turns`.
-    pub(super) fn position_after(&self, turns: usize, len: usize) -> usize {
-        let samples = turns.saturating_mul(self.world);
-        self.position.saturating_add(samples).min(len)
-    }
-
-    /// This rank's share of the samples that all ranks read in these `turns`.
-    pub(super) fn weight(&self, turns: Range<usize>, len: usize) -> f64 {
-        let own = self.own_samples(len).min(turns.end) - turns.start;
-        let all = self.position_after(turns.end, len) - self.position_after(turns.start, len);
-        own as f64 / all as f64
     }
 }

@@ -28,12 +28,12 @@ pub(super) struct Plan<D: Dataset, B> {
 
 impl<D: Dataset, B> Plan<D, B> {
     pub fn new(recipe: Arc<Recipe<D, B>>, pass: Pass, settings: &Settings) -> Self {
-        let len = recipe.dataset.len();
+        let cuts = pass.cuts(recipe.dataset.len(), settings);
         Self {
             recipe,
             pass,
-            indices: pass.indices(len, settings),
-            cuts: pass.cuts(len, settings),
+            indices: cuts.indices(settings.shuffle),
+            cuts,
         }
     }
 
@@ -47,8 +47,7 @@ impl<D: Dataset, B> Plan<D, B> {
     }
 
     pub fn turns(&self, batch: usize) -> Range<usize> {
-        let turns = self.cuts.turns(batch);
-        turns.start..turns.end.min(self.indices.len())
+        self.cuts.turns(batch)
     }
 
     pub fn read(&self, turn: usize) -> Result<D::Item> {
@@ -66,13 +65,11 @@ impl<D: Dataset, B> Plan<D, B> {
         let first = self.indices[turns.start];
         let mut rng = generator(Stream::Batch, self.pass.seed, self.pass.epoch, first);
         let collate = || (self.recipe.collate)(items, &mut rng);
-        // Other ranks may have more turns in their last batch.
-        let (len, end) = (self.recipe.dataset.len(), self.cuts.turns(batch).end);
         Ok(Loaded {
             batch: guarded(collate, || format!("collating batch {batch}"))?,
             samples: turns.len(),
-            weight: self.pass.weight(turns.start..end, len),
-            position: self.pass.position_after(end, len),
+            weight: self.cuts.weight(batch),
+            position: self.cuts.positions(batch).end,
         })
     }
 

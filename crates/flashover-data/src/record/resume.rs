@@ -64,17 +64,27 @@ impl DataRecord {
 
     /// What each of `images` does. A new copy of a held-out image does nothing.
     fn roles_of(&self, images: &Images) -> Vec<Option<Role>> {
-        let fingerprints: Vec<_> = images.fingerprints().collect();
+        let entries: Vec<_> = entries_of(images, Role::Validates).collect();
         let mut roles = vec![Some(Role::Trains); images.len()];
-        let mut places_left = HashMap::new();
         // In this order, copies that a run of format 1 had on both sides go where they were.
-        for index in images.by_class().into_iter().flatten() {
-            let fingerprint = fingerprints[index];
-            let held = self.count(fingerprint, Role::Validates);
-            if held == 0 {
-                continue;
-            }
-            let left = places_left.entry(fingerprint).or_insert(held);
+        let mut held: Vec<_> = images.by_class().into_iter().flatten().collect();
+        held.retain(|&index| self.count(entries[index].fingerprint, Role::Validates) > 0);
+        // Those that are still in their class come before any that have moved, or are new copies.
+        let mut seen = HashMap::new();
+        let (stayed, others): (Vec<_>, Vec<_>) = held.into_iter().partition(|&index| {
+            let entry = entries[index];
+            let copies = self.find(entry.fingerprint);
+            let places = copies.partition_point(|it| *it <= entry)
+                - copies.partition_point(|it| *it < entry);
+            let seen = seen.entry((entry.fingerprint, entry.label)).or_insert(0);
+            *seen += 1;
+            *seen <= places
+        });
+        let mut places_left = HashMap::new();
+        for index in stayed.into_iter().chain(others) {
+            let fingerprint = entries[index].fingerprint;
+            let places = self.count(fingerprint, Role::Validates);
+            let left = places_left.entry(fingerprint).or_insert(places);
             if *left > 0 {
                 *left -= 1;
                 roles[index] = Some(Role::Validates);

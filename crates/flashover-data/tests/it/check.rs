@@ -22,7 +22,10 @@ fn a_sound_data_set_has_no_problems() {
     tree.write("train/a/notes.txt", "text")
         .write("train/.DS_Store", "");
     let report = check(&tree.open(), 2).unwrap();
-    assert_eq!(report.to_string(), "4 images, 2 classes, 0 problems");
+    assert_eq!(
+        report.to_string(),
+        "classes: a (2), b (2)\n4 images, 2 classes, 0 problems"
+    );
     let json = serde_json::json!({"images": 4, "classes": 2, "problems": []});
     assert_eq!(serde_json::to_value(report).unwrap(), json);
 }
@@ -102,5 +105,9 @@ fn a_long_list_is_cut_in_the_text() {
 #[test]
 fn packed_images_are_checked_too() {
     let report = check(&ImageData::open("demo").unwrap(), 2).unwrap();
-    assert_eq!(report.to_string(), "7000 images, 10 classes, 0 problems");
+    let text = report.to_string();
+    assert!(
+        text.ends_with(" and 5 more\n7000 images, 10 classes, 0 problems"),
+        "{text}"
+    );
 }

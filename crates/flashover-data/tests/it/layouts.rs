@@ -79,13 +79,9 @@ fn no_folder_of_images_is_passed_over_in_silence() {
 fn classes_may_be_named_like_splits() {
     let names = ["bullet_train", "bus", "test tube", "train"];
     assert_eq!(tree(&[], &names).open().classes(), names);
-    assert_eq!(
-        tree(&[], &["bullet_train", "test tube"])
-            .open()
-            .classes()
-            .len(),
-        2
-    );
+    // Alone, such names are more likely splits without labels.
+    let unlabelled = tree(&[], &["seg_test", "seg_train"]);
+    assert_bad_input(ImageData::open(unlabelled.root()), &["no class folders"]);
     let wrapped = tree(&[], &["train/n01/images", "train/n02/images"]).open();
     assert_eq!(wrapped.classes(), ["n01", "n02"]);
 }

@@ -241,6 +241,10 @@ proptest! {
                 assert!(rest.iter().map(|it| &it.batch).eq(expected));
             }
         }
+        let alone = Loader::builder(Vec::from_iter(0..len)).batch_size(size * world).even_last(true);
+        let ends = |loader: &Loader<_>, pass| Vec::from_iter(loader.iter(pass).map(|it| it.unwrap().position));
+        let pass = Pass::training(1, 0);
+        assert_eq!(ends(&loader, pass.shard(0, world)), ends(&alone.build(), pass));
         seen.sort_unstable();
         assert_eq!(seen, Vec::from_iter(0..len));
         assert!(weights.iter().all(|sum: &f64| (sum - 1.0).abs() < 1e-9));

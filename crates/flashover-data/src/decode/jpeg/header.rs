@@ -65,7 +65,12 @@ impl<'a> Header<'a> {
             scan: bytes,
             ..Self::default()
         };
-        match header.next_scan()? {
+        let has_scan = header.next_scan();
+        // Whatever else is wrong with a file, a size past the limits says more.
+        if header.size != [0, 0] {
+            crate::decode::check_claim(header.size, bytes.len())?;
+        }
+        match has_scan? {
             true => Ok(header),
             false => Err(malformed()),
         }

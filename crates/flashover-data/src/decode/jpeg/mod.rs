@@ -47,7 +47,6 @@ impl<'a> Jpeg<'a> {
     /// Refuses a JPEG of another kind, and one that is too large or cut short.
     pub fn parse(bytes: &'a [u8]) -> Result<Self> {
         let header = Header::parse(bytes)?;
-        super::check_claim(header.size, bytes.len())?;
         let has_end = memchr::memmem::rfind(header.scan, &[0xff, header::END]).is_some();
         if !header.is_baseline() {
             return has_end.then_some(Self(header)).ok_or_else(cut_short);
