@@ -185,9 +185,17 @@ impl RunFolder {
             .next()
             .is_some();
         let holds_run = has_checkpoints || has_our_metrics(&path);
-        let mut ours = [METRICS, TABLES, Breakdown::FILE]
-            .into_iter()
-            .map(|name| path.join(name));
+        // A launch that fails before its first row leaves its timings alone.
+        let has_timings = matches!(Breakdown::read(&path), Ok(Some(_)));
+        // One that is killed by then has only begun its events.
+        let is_events =
+            |it: fs::DirEntry| it.file_name().as_encoded_bytes().starts_with(b"events.");
+        let is_new = !holds_run && !entries_of(&path).any(is_events);
+        let ours = match has_timings {
+            true => &[METRICS][..],
+            false => &[METRICS, TABLES, Breakdown::FILE],
+        };
+        let mut ours = ours.iter().map(|name| path.join(name));
         if let Some(file) = ours.find(|file| !holds_run && file.exists()) {
             return Err(bad_input(format_args!(
                 "the run would replace {}\n  help: move that file, or choose another --out",
@@ -207,7 +215,7 @@ impl RunFolder {
         Ok(Self {
             path,
             continues,
-            is_new: !holds_run,
+            is_new,
             lock,
         })
     }

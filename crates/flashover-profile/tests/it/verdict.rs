@@ -30,7 +30,7 @@ fn the_verdict_names_the_limit_and_an_option_that_helps() {
             Bottleneck::Communication,
             "--accumulate-grad-batches",
         ),
-        ([1, 0, 99, 0, 0], Bottleneck::Compute, "--device gpu"),
+        ([1, 0, 99, 0, 0], Bottleneck::Compute, "Try a smaller"),
         ([0, 0, 5, 5, 0], Bottleneck::Compute, "Validating takes 50%"),
         ([0, 0, 1, 0, 3], Bottleneck::Compute, "Saving takes 75%"),
         ([0; 5], Bottleneck::Compute, "spend 0% of"),
@@ -38,6 +38,16 @@ fn the_verdict_names_the_limit_and_an_option_that_helps() {
         let verdict = Breakdown::new(&times(seconds), &Machine::default()).verdict;
         let text = verdict.lines.join("\n");
         assert!(verdict.limit == limit && text.contains(part), "{text}");
+    }
+}
+
+#[test]
+fn a_gpu_is_advised_only_in_a_build_that_can_use_one() {
+    for supports_gpu in [false, true] {
+        let mut machine = Machine::default();
+        machine.supports_gpu = supports_gpu;
+        let verdict = Breakdown::new(&times([0, 0, 1, 0, 0]), &machine).verdict;
+        assert_eq!(verdict.lines[1].contains("--device gpu"), supports_gpu);
     }
 }
 

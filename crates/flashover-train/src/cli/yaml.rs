@@ -95,8 +95,8 @@ fn entries(known: &Declarations, path: &Path) -> Result<Vec<Entry>, UsageError> 
             _ => error.render_with_formatter(&serde_saphyr::UserMessageFormatter),
         };
         unreadable(&cause).help(
-            "a config is YAML in UTF-8 or UTF-16 with one `key: value` a line, \
-             indented by spaces; a Windows path takes single quotes or none",
+            "a config is YAML in UTF-8 or UTF-16 with one `key: value` a line. It has plain spaces, \
+             not tabs or no-break spaces, and no code fence; a Windows path takes single quotes or none",
         )
     })?;
     Ok(entries)

@@ -112,7 +112,9 @@ fn the_first_ten_epochs_and_then_every_tenth_are_gathered() -> Result<()> {
 fn averaged_weights_are_validated_saved_and_returned() -> Result<()> {
     // The weight is 0.9, 0.8 and 0.7 after the three steps.
     for (averaging, expected) in [
-        (WeightAveraging::ema(0.5), 0.775),
+        (WeightAveraging::ema(0.1), 0.711),
+        // Its warm-up keeps 3/12 and then 4/13.
+        (WeightAveraging::ema(0.999), 0.7 + 0.125 * 4.0 / 13.0),
         (WeightAveraging::mean(), 0.8),
         (WeightAveraging::mean().start_epoch(1), 0.75),
     ] {

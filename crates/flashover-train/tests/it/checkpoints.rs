@@ -149,9 +149,9 @@ fn a_later_format_version_is_refused() -> Result<()> {
     let path = tempfile::NamedTempFile::new()?.into_temp_path();
     let mut dict = StateDict::default();
     dict.metadata_mut()
-        .insert("flashover_checkpoint".into(), r#"{"version": 2}"#.into());
+        .insert("flashover_checkpoint".into(), r#"{"version": 3}"#.into());
     dict.write(&path)?;
-    assert_refused(Checkpoint::read(&path), "format version 2");
+    assert_refused(Checkpoint::read(&path), "format version 3");
     Ok(())
 }
 

@@ -1,8 +1,8 @@
-//! A whole run folder of format version 1, which every later release must go on with.
+//! Whole run folders of each format version, which every later release must go on with.
 //!
-//! It was paused after 5 of its 9 steps. Its convolutions are frozen at the repeating values of
-//! `golden/zip.pth`, which keeps the archive small. It draws nothing at random, since another
-//! release may draw other values.
+//! Each was paused before the last of its 9 steps. Its convolutions are frozen at the repeating
+//! values of `golden/zip.pth`, which keeps the archive small. It draws nothing at random, since
+//! another release may draw other values.
 
 use flate2::read::GzDecoder;
 
@@ -63,10 +63,11 @@ fn its_config_repeats_it() {
     // The config names its first weights by an absolute path.
     let line = "fit --config run/config.yaml --weights start.safetensors --max-steps null";
     let result = sandbox.json(&format!("{line} --out again"));
-    assert_close(
-        &[result["metrics"]["val_loss"].as_f64().unwrap()],
-        &[FINAL_LOSS],
-    );
+    // Its average now warms up, which changes only what is validated.
+    let losses = ["again", "run"].map(|run| sandbox.each_step(run, "train_loss"));
+    assert_close(&losses[0][..5], &losses[1]);
+    let loss = result["metrics"]["val_loss"].as_f64().unwrap();
+    assert!((loss - FINAL_LOSS).abs() < 0.01, "{loss}");
     assert_close(&sandbox.each_step("again", "lr"), &RATES);
 }
 
@@ -115,10 +116,30 @@ fn a_run_on_a_folder_is_scored_without_the_images_that_trained_it() {
     let result = sandbox.json("validate renamed --weights run");
     // Of its six held-out images, the others have copies that trained.
     assert!(
-        result["samples"] == 0 && result["left_out"] == 0,
+        result["samples"] == 2 && result["left_out"] == 28,
         "{result}"
     );
 
     sandbox.add_classes("other", &["ash", "elm"], 40);
     assert_eq!(sandbox.json("validate other --weights run")["samples"], 80);
+}
+
+#[test]
+fn a_run_of_format_2_knows_its_images_and_resumes_to_the_same_end() {
+    let sandbox = unpack(include_bytes!("../formats/run-2.tar.gz"));
+    for weights in ["run", "export.safetensors"] {
+        let result = sandbox.json(&format!("validate trees --weights {weights}"));
+        assert!(
+            result["samples"] == 7 && result["left_out"] == 23,
+            "{result}"
+        );
+        assert_close(&[result["loss"].as_f64().unwrap()], &[0.69715]);
+    }
+    let outcome = sandbox.ok("fit trees --resume run --json");
+    assert!(!outcome.stderr.contains("warning"), "{}", outcome.stderr);
+    let result: serde_json::Value = serde_json::from_str(&outcome.stdout).unwrap();
+    assert_close(
+        &[result["metrics"]["val_loss"].as_f64().unwrap()],
+        &[0.63045],
+    );
 }

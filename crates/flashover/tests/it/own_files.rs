@@ -87,3 +87,15 @@ fn other_files_in_a_runs_way_are_refused() {
     sandbox.strip_metadata("run", "theirs.safetensors");
     sandbox.refuses("export run -o theirs.safetensors", &["no export"]);
 }
+
+#[test]
+fn a_launch_that_was_killed_before_its_first_row_leaves_no_stale_config() {
+    let sandbox = Sandbox::new();
+    sandbox.fit("--max-steps 1 --no-checkpoints --out run");
+    for lost in ["metrics.csv", "timing.json", "report.html"] {
+        fs::remove_file(sandbox.path(&format!("run/{lost}"))).unwrap();
+    }
+    sandbox.fit("--max-steps 1 --seed 77 --out run --resume auto");
+    assert!(sandbox.read("run/config.yaml").contains("seed: 77"));
+    assert!(!sandbox.path("run/config.run.yaml").exists());
+}

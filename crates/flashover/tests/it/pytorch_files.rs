@@ -66,6 +66,39 @@ fn every_kind_of_file_exports_the_same_weights() {
 }
 
 #[test]
+fn class_folders_are_numbered_as_the_tool_that_wrote_the_weights_numbers_them() {
+    let sandbox = Sandbox::new();
+    for (file, first) in [
+        ("cluttered.pth.tar", "grade2"),
+        ("checkpoint.pth.tar", "grade10"),
+    ] {
+        sandbox.write(file, golden(file));
+        let weights = format!("--weights {file} -a smallnet --image-size 32");
+        sandbox.write("image.png", golden("image.png"));
+        let top = sandbox.json(&format!("predict image.png {weights} --logits"));
+        // In text order 10 comes first, and in natural order last.
+        let classes = top["logits"].as_array().unwrap().len();
+        let mut names = Vec::from_iter((2..=classes).map(|number| format!("grade{number}")));
+        names.insert(
+            if first == "grade10" { 0 } else { classes - 1 },
+            "grade10".into(),
+        );
+        // Only the likeliest class has an image that can be read.
+        let likeliest = &names[top["top"][0]["index"].as_u64().unwrap() as usize];
+        for name in &names {
+            sandbox.write(&format!("{first}/{name}/empty.png"), "");
+        }
+        sandbox.write(&format!("{first}/{likeliest}/1.png"), golden("image.png"));
+        let result = sandbox.json(&format!("validate {first} {weights} --on-bad-image skip"));
+        assert_eq!(
+            (&result["samples"], &result["top1"]),
+            (&1.into(), &100.0.into()),
+            "{file}"
+        );
+    }
+}
+
+#[test]
 fn a_checkpoint_shows_its_class_order_and_its_export_keeps_nothing_of_the_pickle() {
     let sandbox = Sandbox::new();
     let order = |file: &str| Weights::read(sandbox.path(file)).unwrap().class_order();

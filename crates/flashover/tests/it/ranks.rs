@@ -4,7 +4,7 @@ use flashover::train::Checkpoint;
 
 use crate::support::{Outcome, Sandbox};
 
-/// 21 images make a last batch of one, which leaves every other rank without.
+/// 21 images end in batches of three and two, which leave some ranks without.
 const RUN: &str = "fit data --arch smallnet --image-size 16 --seed 1 --threads 1 -p 1 --lr 0.01 \
                    --no-dropout --sync-batchnorm";
 

@@ -88,7 +88,8 @@ fn the_mistakes_are_those_that_the_best_checkpoint_makes_even_among_skipped_imag
     let probability = |mistake: &Value| mistake["label_probability"].as_f64().unwrap();
     assert!(mistakes.iter().map(probability).is_sorted());
     for (own, path, pair) in &expected {
-        let is_it = |mistake: &&Value| mistake["path"].as_str().unwrap().ends_with(path);
+        let is_it =
+            |mistake: &&Value| *path == format!("data/val/{}", mistake["path"].as_str().unwrap());
         let mistake = mistakes.iter().find(is_it).expect(path);
         assert_eq!(json!([mistake["label"], mistake["guess"]]), *pair);
         assert!((probability(mistake) - own).abs() < 1e-3);
@@ -231,6 +232,7 @@ fn what_is_no_run_or_no_page_is_refused() {
 fn a_report_that_cannot_be_written_only_warns() {
     let sandbox = Sandbox::new();
     sandbox.write("run/report.html/blocked", "");
+    sandbox.write("run/report.run.html/blocked", "");
     sandbox.write("run/mistakes.json/blocked", "");
     let stderr = sandbox.ok(&format!("{TINY} --epochs 1 --out run")).stderr;
     assert!(stderr.contains("warning: the report will lack"), "{stderr}");

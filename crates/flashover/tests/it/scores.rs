@@ -160,7 +160,8 @@ fn a_test_folder_chooses_nothing() {
 
 fn add_idx(sandbox: &Sandbox) {
     for (split, count) in [("train", 40u8), ("t10k", 10)] {
-        let pixels = (0..64 * u32::from(count)).map(|at| (at * at / 7 + u32::from(count)) as u8);
+        let pixels =
+            (0..64 * u32::from(count)).map(|at| (at * at / 7 + at / 64 + u32::from(count)) as u8);
         let images = [0, 0, 8, 3, 0, 0, 0, count, 0, 0, 0, 8, 0, 0, 0, 8]
             .into_iter()
             .chain(pixels);

@@ -157,7 +157,7 @@ impl Translation<'_> {
                 self.set(&entry, "monitor_mode", mode);
             }
             Some(false) if is_loss(metric) == (mode == "min") => {
-                drop(self.set(&entry, own_key, metric))
+                self.set(&entry, own_key, metric);
             }
             Some(false) => {
                 let help = "beside the run's own monitor, a loss must have the mode min, and any other metric max";

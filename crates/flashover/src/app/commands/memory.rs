@@ -56,10 +56,11 @@ pub fn check_training(classifier: &ImageClassifier, batch: usize, machine: &Mach
         let _logits = model.logits(&batch, &device);
         Ok(in_use().saturating_sub(before))
     };
-    let one = kept(1)?;
-    let needed = images.saturating_mul(match one < available / 4 {
-        true => kept(2)?.saturating_sub(one),
-        false => one,
+    let first = kept(1)?;
+    let needed = images.saturating_mul(match first < available / 4 {
+        // The first pass of each size also leaves the kernels' scratch buffers.
+        true => kept(2).and_then(|_| Ok(kept(2)?.saturating_sub(kept(1)?)))?,
+        false => first,
     });
     if needed <= available {
         return Ok(());

@@ -73,7 +73,7 @@ impl Review {
     fn begin(&mut self, folder: &Path, context: &Context) -> Result<()> {
         let file = folder.join(Validation::FILE);
         match Validation::read(folder) {
-            Err(_) if !context.is_resumed() => {
+            Err(_) if !context.is_resumed() && file.is_file() => {
                 let error = UsageError::new(format!("the run would replace {}", file.display()));
                 return Err(error.help("move that file, or choose another --out").into());
             }
