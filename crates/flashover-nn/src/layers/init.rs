@@ -81,7 +81,7 @@ fn sample(len: usize, fill: impl Fn(&mut [f32], &mut Generator) + Sync) -> Vec<f
 /// Stored weights with their axes in the kernels' order, as a contiguous leaf of the graph.
 pub(super) fn rearranged<const D: usize>(stored: Tensor<D>, axes: [usize; D]) -> Tensor<D> {
     let (device, is_trained) = (stored.device(), stored.is_require_grad());
-    let values = stored.without_autodiff().permute(axes).into_data();
+    let values = crate::state::ordered_data(stored.without_autodiff().permute(axes));
     let weight = Tensor::from_data(values, &device);
     if is_trained {
         weight.require_grad()

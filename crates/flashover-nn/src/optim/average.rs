@@ -21,10 +21,15 @@ impl Average {
     /// The state dict of `module`, with the averages in place of its floats.
     pub fn state_dict(&self, module: &dyn Weights) -> StateDict {
         let mut averaged = module.detached();
-        averaged.change_values(&|name| self.0.contains_key(name), &mut |name, values| {
+        self.copy_into(&mut *averaged);
+        StateDict::of(&*averaged)
+    }
+
+    /// Puts the averages in place of the floats of `module`, which is a copy for evaluation.
+    pub fn copy_into(&self, module: &mut dyn Weights) {
+        module.change_values(&|name| self.0.contains_key(name), &mut |name, values| {
             values.clone_from(&self.0[name]);
         });
-        StateDict::of(&*averaged)
     }
 
     /// Continues from what [`state_dict`](Self::state_dict) gave for the same model.

@@ -1,9 +1,14 @@
 //! Choosing parameters by name, and giving them settings of their own.
 
+use std::collections::HashSet;
+
 use super::check;
 use super::rules::Rates;
 use crate::Result;
-use crate::state::Pattern;
+use crate::state::{Pattern, Weights, parameter_names};
+
+/// As many as timm makes of a model whose blocks it does not know, and as ViT-B has blocks.
+const DEPTHS: usize = 12;
 
 /// Settings of their own for the parameters that a [`Pattern`] matches.
 #[derive(Clone, Debug)]
@@ -17,8 +22,39 @@ pub struct Group {
 impl Group {
     /// The parameters that match `pattern`, so far with the optimizer's settings.
     pub fn new(pattern: &str) -> Self {
+        Self::of(Selection::new(pattern))
+    }
+
+    /// Groups whose rates fall from `lr` in the last layer of `module` towards its first.
+    ///
+    /// The layers before the last are cut, in the order of the module's fields, into twelve groups
+    /// of about as many. Each group has `decay` times the rate of the next, so a value means the
+    /// same for a model of any depth.
+    pub fn layer_decay(module: &dyn Weights, lr: f64, decay: f64) -> Vec<Self> {
+        let names = parameter_names(module);
+        let layer = |name: &String| name.rsplit_once('.').map_or("", |it| it.0).to_owned();
+        let layers: Vec<_> = names.chunk_by(|a, b| layer(a) == layer(b)).collect();
+        let Some((last, body)) = layers.split_last() else {
+            return Vec::new();
+        };
+        let count = DEPTHS.min(body.len());
+        let part =
+            |at: usize| body[at * body.len() / count..(at + 1) * body.len() / count].concat();
+        let group = |(at, names): (usize, Vec<String>)| {
+            let label = layer(&names[0]);
+            let selection = Selection {
+                glob: label,
+                matcher: Matcher::Names(names.into_iter().collect()),
+            };
+            Self::of(selection).lr(lr * decay.powi((count - at) as i32))
+        };
+        let parts = (0..count).map(part).chain([last.to_vec()]);
+        parts.enumerate().map(group).collect()
+    }
+
+    fn of(selection: Selection) -> Self {
         Self {
-            selection: Selection::new(pattern),
+            selection,
             lr: None,
             momentum: None,
             weight_decay: None,
@@ -58,26 +94,36 @@ impl Group {
 /// A pattern whose faults wait for [`Optimizer::check`](super::Optimizer::check), so that builders need not return results.
 #[derive(Clone, Debug)]
 pub(super) struct Selection {
+    /// The pattern, or the first layer of a list of names.
     pub glob: String,
-    pattern: Option<Pattern>,
+    matcher: Matcher,
+}
+
+#[derive(Clone, Debug)]
+enum Matcher {
+    Pattern(Option<Pattern>),
+    Names(HashSet<String>),
 }
 
 impl Selection {
     pub(super) fn new(glob: &str) -> Self {
         Self {
             glob: glob.into(),
-            pattern: Pattern::new(glob).ok(),
+            matcher: Matcher::Pattern(Pattern::new(glob).ok()),
         }
     }
 
     pub(super) fn matches(&self, name: &str) -> bool {
-        self.pattern
-            .as_ref()
-            .is_some_and(|pattern| pattern.matches(name))
+        match &self.matcher {
+            Matcher::Pattern(pattern) => pattern.as_ref().is_some_and(|it| it.matches(name)),
+            Matcher::Names(names) => names.contains(name),
+        }
     }
 
     pub(super) fn check(&self, names: &[String]) -> Result<()> {
-        Pattern::new(&self.glob)?;
+        if let Matcher::Pattern(_) = self.matcher {
+            Pattern::new(&self.glob)?;
+        }
         check(names.iter().any(|name| self.matches(name)), || {
             let some = names[..names.len().min(3)].join(", ");
             format!(

@@ -95,6 +95,13 @@ impl Optimizer {
         self
     }
 
+    /// Adds several, such as those of [`Group::layer_decay`].
+    #[must_use]
+    pub fn groups(mut self, groups: impl IntoIterator<Item = Group>) -> Self {
+        self.groups.extend(groups);
+        self
+    }
+
     /// Sets how the learning rates move.
     #[must_use]
     pub fn schedule(mut self, schedule: Schedule) -> Self {

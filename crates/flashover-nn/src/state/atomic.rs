@@ -12,6 +12,14 @@ pub fn write_atomically(
     path: &Path,
     write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> io::Result<()> {
+    write_seekable(path, |file| write(file))
+}
+
+/// Like [`write_atomically`], for a writer that seeks or has errors of its own.
+pub fn write_seekable<T, E: From<io::Error>>(
+    path: &Path,
+    write: impl FnOnce(&mut BufWriter<&File>) -> Result<T, E>,
+) -> Result<T, E> {
     let folder = path
         .parent()
         .filter(|folder| !folder.as_os_str().is_empty());
@@ -21,12 +29,12 @@ pub fn write_atomically(
         .suffix(".partial")
         .make_in(folder, |path| File::create_new(path))?;
     let mut writer = BufWriter::new(partial.as_file());
-    write(&mut writer)?;
-    writer.into_inner()?.sync_all()?;
-    partial.persist(path)?;
+    let written = write(&mut writer)?;
+    writer.into_inner().map_err(io::Error::from)?.sync_all()?;
+    partial.persist(path).map_err(io::Error::from)?;
     // The rename is only safe once the folder is synced. Not every file system can do that, and
     // the file is in place either way.
     #[cfg(unix)]
     let _ = File::open(folder).and_then(|folder| folder.sync_all());
-    Ok(())
+    Ok(written)
 }

@@ -3,8 +3,8 @@
 use burn::module::{Module, Param};
 use burn::tensor::{Bool, DType, Int, Tensor, TensorData};
 
-use super::StateDict;
 use super::walk::{self, Map, Visit};
+use super::{StateDict, ordered_data};
 
 /// Whether `name` is batch norm's counter: an `i64` scalar in PyTorch, while Burn has no scalars.
 pub(super) fn is_batch_counter(name: &str) -> bool {
@@ -93,7 +93,7 @@ impl Visit for Ranges<'_> {
 
 impl Visit for StateDict {
     fn float<const D: usize>(&mut self, name: &str, param: &Param<Tensor<D>>) {
-        self.insert(name, param.transform_for_save().into_value().into_data());
+        self.insert(name, ordered_data(param.transform_for_save().into_value()));
     }
 
     fn int<const D: usize>(&mut self, name: &str, param: &Param<Tensor<D, Int>>) {

@@ -2,13 +2,14 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::thread;
 
 use burn::tensor::{BoolStore, DType, TensorData};
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 
-use super::{StateDict, pytorch, write_atomically};
+use super::{StateDict, pytorch, write_atomically, write_seekable};
 use crate::{Error, Result};
 
 /// The limit of the format.
@@ -29,6 +30,10 @@ const DTYPES: [(DType, Dtype); 13] = [
     (DType::U8, Dtype::U8),
     (DType::Bool(BoolStore::Native), Dtype::BOOL),
 ];
+
+fn cannot_write(path: &Path, cause: &io::Error) -> Error {
+    Error::failure(format!("cannot write {}: {cause}", path.display()))
+}
 
 impl StateDict {
     /// Reads a safetensors file or any file of `torch.save`, whichever its content is.
@@ -95,7 +100,33 @@ impl StateDict {
     pub fn write(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
         write_atomically(path, |file| self.serialize(file))
-            .map_err(|cause| Error::failure(format!("cannot write {}: {cause}", path.display())))
+            .map_err(|cause| cannot_write(path, &cause))
+    }
+
+    /// Like [`write`](Self::write), to several files at once. They are replaced in this order, and
+    /// none after one that fails.
+    #[doc(hidden)]
+    pub fn write_each(&self, paths: &[PathBuf]) -> Result<()> {
+        let (path, earlier) = match paths {
+            [] => return Ok(()),
+            [only] => return self.write(only),
+            [earlier @ .., path] => (path, earlier),
+        };
+        thread::scope(|scope| {
+            let (others, mut before) = (scope.spawn(|| self.write_each(earlier)), Ok(()));
+            let written = write_seekable(path, |file| {
+                let own = self.serialize(file).and_then(|()| file.flush());
+                let own = own.and_then(|()| file.get_ref().sync_all());
+                before = others.join().expect("writing does not panic");
+                own.and(
+                    before
+                        .as_ref()
+                        .copied()
+                        .map_err(|_| io::ErrorKind::Other.into()),
+                )
+            });
+            before.and(written.map_err(|cause| cannot_write(path, &cause)))
+        })
     }
 
     /// The library's own writer neither syncs the file nor lets other users read it.

@@ -1,5 +1,7 @@
 //! Keeping some parameters as they are.
 
+use std::collections::HashSet;
+
 use burn::module::{Flag, Module, Param};
 use burn::tensor::Tensor;
 
@@ -17,6 +19,33 @@ pub fn freeze_matching<M: Module>(module: M, chosen: impl Fn(&str) -> bool) -> M
     };
     walk::visit(&module.clone().train(), &mut layers);
     walk::map(module, &mut layers)
+}
+
+/// Has every batch norm use its running statistics, and keep them, while its weights go on training.
+///
+/// That suits fine-tuning on little data, or on batches too small to measure.
+pub fn freeze_statistics<M: Module + 'static>(module: M) -> M {
+    let names = super::parameter_names(&module);
+    let norms = names
+        .iter()
+        .filter_map(|it| it.strip_suffix("running_mean"));
+    let mut norms = Norms(norms.map(layer_of).collect());
+    walk::map(module, &mut norms)
+}
+
+struct Norms(HashSet<String>);
+
+impl walk::Map for Norms {
+    fn float<const D: usize>(&mut self, _: &str, param: Param<Tensor<D>>) -> Param<Tensor<D>> {
+        param
+    }
+
+    fn flag(&mut self, name: &str, flag: Param<Flag>) -> Param<Flag> {
+        match self.0.contains(&layer_of(name)) {
+            true => flag.with_value(false),
+            false => flag,
+        }
+    }
 }
 
 struct Layers<'a> {

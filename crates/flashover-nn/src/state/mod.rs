@@ -12,6 +12,7 @@ mod floats;
 mod freeze;
 mod pattern;
 mod pytorch;
+mod reorder;
 mod replica;
 mod snapshot;
 pub(crate) mod walk;
@@ -19,11 +20,14 @@ mod weights;
 
 pub use atomic::write_atomically;
 #[doc(hidden)]
+pub use atomic::write_seekable;
+#[doc(hidden)]
 pub use counts::{check_counts, parse_counts};
 pub use dict::StateDict;
 pub(crate) use floats::{Floats, View};
-pub use freeze::freeze_matching;
+pub use freeze::{freeze_matching, freeze_statistics};
 pub use pattern::Pattern;
+pub(crate) use reorder::ordered_data;
 #[doc(hidden)]
 pub use replica::replicate;
 #[doc(hidden)]

@@ -363,3 +363,37 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn layer_decay_lowers_the_rate_in_twelve_steps_towards_the_first_layer() {
+    use flashover_nn::layers::Linear;
+
+    for (count, first) in [
+        (1, 1.0),
+        (4, 0.125),
+        (13, 0.5f64.powi(12)),
+        (38, 0.5f64.powi(12)),
+    ] {
+        let device = Device::flex().autodiff();
+        let mut layers = Vec::from_iter((0..count).map(|_| Linear::new(1, 1).init(&device)));
+        let groups = Group::layer_decay(&layers, 1.0, 0.5);
+        let mut optimizer = Optimizer::from(Sgd::new(7.0)).groups(groups);
+        let one = || Tensor::<1>::ones([1], &device);
+        let outputs =
+            |layers: &[Linear]| Tensor::cat(layers.iter().map(|it| it.forward(one())).collect(), 0);
+        let before = outputs(&layers);
+        optimizer.backward(&layers, before.clone().sum()).unwrap();
+        optimizer.step(&mut layers).unwrap();
+        // Both the weight and the bias have moved by the layer's rate.
+        let rates = Vec::from_iter(
+            ((before - outputs(&layers)) / 2.0)
+                .into_data()
+                .iter::<f64>(),
+        );
+        assert!(rates.is_sorted_by(|a, b| *a < b + 1e-6), "{rates:?}");
+        assert!(
+            (rates[0] - first).abs() < 1e-6 && (rates[count - 1] - 1.0).abs() < 1e-6,
+            "{rates:?}"
+        );
+    }
+}

@@ -242,6 +242,25 @@ fn a_write_that_fails_halfway_keeps_the_old_file() {
 }
 
 #[test]
+fn of_files_written_at_once_none_is_replaced_after_one_that_fails() {
+    let folder = tempfile::tempdir().unwrap();
+    let paths = ["first", "absent/second", "third"].map(|name| folder.path().join(name));
+    fs::write(&paths[2], "old").unwrap();
+    let dict = StateDict::of(&Dense::new(3, 5));
+    let error = dict.write_each(&paths).unwrap_err().to_string();
+    assert!(error.contains("second"), "{error}");
+    assert_eq!(fs::read(&paths[2]).unwrap(), b"old");
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
+
+    fs::create_dir(folder.path().join("absent")).unwrap();
+    dict.write_each(&paths).unwrap();
+    for path in paths {
+        let read = StateDict::read(path).unwrap();
+        assert_eq!(read.get("weight"), dict.get("weight"));
+    }
+}
+
+#[test]
 fn momentum_is_saved_in_the_shape_of_its_parameter() {
     let (layer, mut optimizer) = (
         &mut Dense::new(2, 3),
