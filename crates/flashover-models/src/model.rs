@@ -4,8 +4,9 @@ use burn::module::{
     Content, Module, ModuleDisplay, ModuleDisplayDefault, ModuleMapper, ModuleVisitor,
 };
 use burn::tensor::{Device, Tensor};
+use flashover_nn::layers::Linear;
 
-use crate::graph::{Layer, Pass};
+use crate::graph::{Layer, Pass, linear_head};
 
 /// An image classifier, as [`Architecture::build`](crate::Architecture::build) makes it.
 #[derive(Clone, Debug)]
@@ -21,7 +22,7 @@ pub struct Logits {
     pub auxiliary: Vec<(Tensor<2>, f32)>,
 }
 
-fn features(x: Tensor<4>) -> Tensor<2> {
+fn flatten(x: Tensor<4>) -> Tensor<2> {
     x.reshape([0, -1])
 }
 
@@ -32,19 +33,31 @@ impl Model {
     /// On images of a size that the architecture [refuses](crate::Architecture::with_image_size),
     /// and in a ViT on any other size than the one that it was built for.
     pub fn forward(&self, images: Tensor<4>) -> Tensor<2> {
-        features(Pass::default().run(&self.0, images))
+        flatten(Pass::default().run(&self.0, images))
     }
 
     /// [`forward`](Self::forward), which also runs GoogLeNet's and Inception's auxiliary heads.
     pub fn forward_with_auxiliary(&self, images: Tensor<4>) -> Logits {
         let mut pass = Pass::default();
         pass.auxiliary = Some(Vec::new());
-        let main = features(pass.run(&self.0, images));
+        let main = flatten(pass.run(&self.0, images));
         let auxiliary = pass.auxiliary.into_iter().flatten();
         let auxiliary = auxiliary
-            .map(|(logits, weight)| (features(logits), weight))
+            .map(|(logits, weight)| (flatten(logits), weight))
             .collect();
         Logits { main, auxiliary }
+    }
+
+    /// The pooled features that the head takes, `[N, features]`. It panics as
+    /// [`forward`](Self::forward) does.
+    pub fn features(&self, images: Tensor<4>) -> Tensor<2> {
+        flatten(Pass::default().run_backbone(&self.0, images))
+    }
+
+    /// The layer from [`features`](Self::features) to logits. SqueezeNet has none, since it
+    /// classifies each pixel before it pools.
+    pub fn head(&self) -> Option<&Linear> {
+        linear_head(&self.0)
     }
 
     /// Turns dropout and stochastic depth off, in training too.

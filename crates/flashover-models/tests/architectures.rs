@@ -165,6 +165,15 @@ fn a_member_of_each_family_has_pytorchs_initialisation_logits_and_gradients() {
             &golden("logits"),
         );
 
+        let features = model.valid().features(images.clone());
+        match model.valid().head() {
+            Some(head) => check_logits(arch, &head.forward(features), &golden("logits")),
+            None => assert_eq!(
+                (architecture.family(), features.dims()),
+                ("squeezenet", [2, 512])
+            ),
+        }
+
         let logits = model.forward_with_auxiliary(images);
         check_logits(arch, &logits.main, &golden("logits"));
         let gradients = gradients(model, logits);

@@ -9,6 +9,15 @@ use crate::random::stable_hash;
 use crate::{Error, Result};
 
 impl Images {
+    /// At most `count` of the images, as a fixed sample across the classes.
+    #[must_use]
+    pub fn sample(&self, count: usize) -> Self {
+        match count < self.len() {
+            true => self.interleaved().select(0..count),
+            false => self.clone(),
+        }
+    }
+
     /// The images at these places, in this order.
     pub(crate) fn select(&self, indices: impl IntoIterator<Item = usize>) -> Self {
         Self {

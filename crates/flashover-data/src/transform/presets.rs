@@ -16,6 +16,8 @@ choice! {
         Cifar = "cifar",
         /// Whichever of those two suits the images, then TrivialAugment and random erasing.
         Modern = "modern",
+        /// A random resized crop of half the area or more, and no flip, which could change a class.
+        Light = "light",
         /// The evaluation transform alone.
         None = "none",
     }
@@ -88,6 +90,11 @@ impl Preprocessing {
                 .training(Augment::for_size(native_size), native_size)
                 .then(TrivialAugment::new())
                 .then(self.erasing),
+            Augment::Light => Box::new(
+                RandomResizedCrop::new(self.size)
+                    .scale(0.5, 1.0)
+                    .interpolation(self.interpolation),
+            ),
             Augment::None => self.evaluation(),
         }
     }

@@ -21,7 +21,7 @@ use flashover_nn::ops::Activation;
 use attention::{ClassToken, GlobalAttention, Positions, RelativeAttention, SwinV2Attention};
 pub(crate) use group::{Group, Wiring, group, named, numbered};
 pub(crate) use parts::{ConvUnit, Kit, divisible, flatten, global_pool, pad_to, rising};
-pub(crate) use run::Pass;
+pub(crate) use run::{Pass, linear_head};
 use scale::{DropPath, LayerScale};
 
 macro_rules! layers {

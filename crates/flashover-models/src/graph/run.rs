@@ -1,11 +1,11 @@
 //! The forward pass, which fuses neighbouring layers wherever a kernel can.
 
 use burn::tensor::Tensor;
-use flashover_nn::layers::{Features, conv_norm};
+use flashover_nn::layers::{Features, Linear, conv_norm};
 use flashover_nn::ops::{self, Activation, Pending, widened};
 
 use super::paths::Paths;
-use super::{Group, Layer, Wiring};
+use super::{Group, Layer, Wiring, global_pool};
 
 /// What a forward pass gathers beside its output.
 #[derive(Default)]
@@ -30,6 +30,14 @@ fn steps<'a>(layers: impl IntoIterator<Item = &'a Layer>) -> Vec<&'a Layer> {
     steps
 }
 
+/// The last layer of `model`, if that is a linear one.
+pub(crate) fn linear_head(model: &Layer) -> Option<&Linear> {
+    match steps([model]).pop()? {
+        Layer::Linear(head) => Some(head),
+        _ => None,
+    }
+}
+
 /// The activation that `steps` begin with, if any, and the rest.
 fn split_activation<'a, 'b>(steps: &'a [&'b Layer]) -> (Activation, &'a [&'b Layer]) {
     match steps {
@@ -42,6 +50,18 @@ impl Pass {
     pub(crate) fn run(&mut self, layer: &Layer, x: Tensor<4>) -> Tensor<4> {
         self.paths = Paths::within(layer);
         self.finish(&steps([layer]), x)
+    }
+
+    /// Runs what comes before the head, and pools it if the head is a convolution.
+    pub(crate) fn run_backbone(&mut self, model: &Layer, x: Tensor<4>) -> Tensor<4> {
+        self.paths = Paths::within(model);
+        let (mut steps, pool) = (steps([model]), global_pool());
+        let is_head = |layer: &&Layer| matches!(layer, Layer::Linear(_) | Layer::Conv(_));
+        let head = steps.iter().rposition(is_head).expect("a model has a head");
+        let is_convolution = matches!(steps[head], Layer::Conv(_));
+        steps.truncate(head);
+        steps.extend(is_convolution.then_some(&pool));
+        self.finish(&steps, x)
     }
 
     /// `x` may be [as it is stored](Pending::into_stored), and the output is in f32.
