@@ -71,6 +71,8 @@ pub(crate) struct Shared {
     pub new_validation: bool,
     /// Whether the folder's best checkpoint cannot be compared with those to come.
     pub sets_best_aside: bool,
+    /// Whether the run has taken the last step that it plans.
+    pub is_final: bool,
     pub to_save: Vec<String>,
     pub to_remove: Vec<String>,
     pub best: Option<f64>,

@@ -118,14 +118,6 @@ pub fn config_of(folder: &Path) -> PathBuf {
         .unwrap_or(folder.join(CONFIG))
 }
 
-/// A file that each launch writes.
-#[derive(Clone, Debug)]
-pub(crate) struct RunFile {
-    pub text: String,
-    /// Whether an earlier launch may have written that text.
-    pub is_ours: fn(&str) -> bool,
-}
-
 /// `path` itself if it is no folder, or else that run's best or last checkpoint.
 pub(crate) fn best_checkpoint(path: &Path) -> Result<PathBuf> {
     if !path.is_dir() {
@@ -236,23 +228,23 @@ impl RunFolder {
         write(&self.path.join(name), text)
     }
 
-    /// Writes `file` as `name`, or beside a user's file of that name.
-    pub fn keep_file(&self, name: &str, file: &RunFile) -> Result<()> {
+    /// Writes `text` as `name`, or beside a user's file of that name. It replaces what an earlier
+    /// launch may have written, which `is_ours` tells by the text.
+    pub fn keep_file(&self, name: &str, text: &str, is_ours: fn(&str) -> bool) -> Result<()> {
         let (first, second) = (self.path.join(name), second_choice(&self.path, name));
-        let is_replaceable =
-            |text: String| text == file.text || (!self.is_new && (file.is_ours)(&text));
+        let is_replaceable = |old: String| old == text || (!self.is_new && is_ours(&old));
         if second.exists() {
-            return write(&second, &file.text);
+            return write(&second, text);
         }
         if !first.exists() || fs::read_to_string(&first).is_ok_and(is_replaceable) {
-            return write(&first, &file.text);
+            return write(&first, text);
         }
         tell(format_args!(
             "{} stays as it is, and the run's own is {}",
             first.display(),
             second.display()
         ));
-        write(&second, &file.text)
+        write(&second, text)
     }
 
     /// Renames the best checkpoint, which those from `step` on cannot be compared with.

@@ -9,10 +9,11 @@ use anyhow::Context as _;
 use burn::tensor::{Device, Tensor};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
 
 use crate::metrics::{Entry, Logged, Scalar};
 use crate::ranks::Ranks;
-use crate::{Precision, Result, StopReason};
+use crate::{Precision, Result, StopReason, signals};
 
 /// What the trainer is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,6 +54,8 @@ pub struct Step {
     pub(crate) carried: Output,
     pub(crate) carrying: Output,
     pub(crate) stop: Option<StopReason>,
+    /// Settings that were left open until the fit began.
+    pub(crate) choices: Map<String, Value>,
 }
 
 impl Step {
@@ -76,6 +79,7 @@ impl Step {
             carried: Output::default(),
             carrying: Output::default(),
             stop: None,
+            choices: Map::new(),
         }
     }
 
@@ -135,6 +139,23 @@ impl Step {
         }
         let own = Vec::from_iter(self.ranks.is_first().then_some(value));
         Ok(self.ranks.all_gather(own)?.into_iter().flatten().collect())
+    }
+
+    /// Like [`all_gather`](Self::all_gather) in a task's hook, with the `value` of every rank.
+    #[doc(hidden)]
+    pub fn gather_ranks<T: Serialize + DeserializeOwned>(&self, value: T) -> Result<Vec<T>> {
+        self.ranks.all_gather(value)
+    }
+
+    /// Whether a signal has asked the fit to save and stop, so that a long hook should return.
+    pub fn is_interrupted(&self) -> bool {
+        signals::received().is_some()
+    }
+
+    /// At `FitStart`, gives the option `key` a value in the config that the run records.
+    #[doc(hidden)]
+    pub fn record_choice(&mut self, key: &str, value: impl Into<Value>) {
+        self.choices.insert(key.into(), value.into());
     }
 
     /// The number format that the run computes in. [`Precision::enter`] overrides it.

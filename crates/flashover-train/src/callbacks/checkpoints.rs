@@ -16,6 +16,7 @@ use crate::{Context, Event, Result};
 pub struct BestCheckpoint {
     monitor: Monitor,
     top_k: usize,
+    final_margin: Option<f64>,
     /// Best first.
     kept: Vec<Kept>,
     is_restored: bool,
@@ -35,6 +36,7 @@ impl BestCheckpoint {
         Self {
             monitor,
             top_k: 1,
+            final_margin: None,
             kept: Vec::new(),
             is_restored: false,
             warned: false,
@@ -45,6 +47,17 @@ impl BestCheckpoint {
     #[must_use]
     pub fn top_k(mut self, k: usize) -> Self {
         self.top_k = k;
+        self
+    }
+
+    /// Weighs only the run's first validation against its final one, which wins unless it is worse
+    /// by more than `margin`.
+    ///
+    /// On little validation data, the best of many epochs is mostly the luckiest. Use it with
+    /// [`validate_first`](crate::TrainerBuilder::validate_first), and without `top_k`.
+    #[must_use]
+    pub fn final_margin(mut self, margin: f64) -> Self {
+        self.final_margin = Some(margin);
         self
     }
 
@@ -66,7 +79,12 @@ impl BestCheckpoint {
             .filter(|it| it.is_finite());
         let step = context.global_step();
         let new = Kept(value, step, loss);
-        let rank = self.kept.partition_point(|&kept| !self.beats(new, kept));
+        let rank = self.kept.partition_point(|&kept| match self.final_margin {
+            Some(margin) => {
+                !context.shared.is_final || self.monitor.improves(kept.0, Some(value), margin)
+            }
+            None => !self.beats(new, kept),
+        });
         if !value.is_finite() || rank >= self.top_k {
             return;
         }
@@ -91,6 +109,11 @@ impl Callback for BestCheckpoint {
         match event {
             Event::FitStart => {
                 require!(self.top_k > 0, "top_k must be at least 1");
+                let keeps_one = self.top_k == 1 || self.final_margin.is_none();
+                require!(
+                    keeps_one,
+                    "final_margin keeps one checkpoint, so top_k must be 1"
+                );
                 // Without a restored state, the run has followed another metric so far.
                 let is_comparable =
                     mem::take(&mut self.is_restored) && !context.has_new_validation();

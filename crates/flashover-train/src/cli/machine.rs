@@ -198,6 +198,11 @@ impl Machine {
         self.processes().world()
     }
 
+    /// Whether this is the process that writes a command's files.
+    pub fn is_first(&self) -> bool {
+        self.processes().rank() == 0
+    }
+
     /// Gives `trainer` the devices, the other processes, the precision and the loss scale.
     pub fn apply(&self, trainer: TrainerBuilder) -> TrainerBuilder {
         let options = &self.options;

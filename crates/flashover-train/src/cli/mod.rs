@@ -15,10 +15,10 @@ mod machine;
 mod options;
 mod output;
 mod program;
-mod resume;
+pub(crate) mod resume;
 mod settings;
 pub mod value;
-mod yaml;
+pub(crate) mod yaml;
 
 pub use command_line::CommandLine;
 pub use error::UsageError;

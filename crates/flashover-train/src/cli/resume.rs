@@ -4,12 +4,12 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
-use super::{Settings, UsageError, warn, yaml};
+use super::{Settings, UsageError, warn};
 use crate::ranks::Ranks;
 use crate::{Checkpoint, Result, Resume};
 
 /// The key of the settings in a checkpoint's metadata.
-pub(super) const CONFIG_KEY: &str = "config";
+pub(crate) const CONFIG_KEY: &str = "config";
 
 /// They say where one launch runs. Without them, a stored config starts a new run.
 const PLACES: [&str; 7] = [
@@ -90,9 +90,9 @@ impl Settings {
         Ok(self.fall_back_on(&serde_json::json!({ "seed": seed }))?)
     }
 
-    /// The text of a run folder's `config.yaml`.
-    pub(super) fn run_config(&self) -> String {
-        yaml::write(self.without(&PLACES))
+    /// What a run folder's `config.yaml` holds.
+    pub(super) fn run_config(&self) -> Value {
+        self.without(&PLACES)
     }
 
     pub(super) fn checkpoint_config(&self) -> Value {

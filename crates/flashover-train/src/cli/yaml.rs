@@ -23,14 +23,14 @@ const MAX_BYTES: usize = 1 << 20;
 const MAX_KEY_BYTES: usize = 256;
 
 /// The text of a config file that holds `settings`, a JSON object.
-pub(super) fn write(settings: serde_json::Value) -> String {
+pub(crate) fn write(settings: serde_json::Value) -> String {
     let keys = serde_saphyr::to_string(&settings).expect("YAML can hold any JSON value");
     format!("{VERSION_KEY}: {VERSION}\n{keys}")
 }
 
 /// Whether `text` is a run's config just as a launch wrote it. One that a user has written, printed
 /// or commented is not.
-pub(super) fn is_a_runs(text: &str) -> bool {
+pub(crate) fn is_a_runs(text: &str) -> bool {
     let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
     let keys = serde_saphyr::from_str_with_options::<serde_json::Map<_, _>>(text, options);
     keys.is_ok_and(|mut keys| {

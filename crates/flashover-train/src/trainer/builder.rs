@@ -10,7 +10,6 @@ use flashover_nn::optim::{Clip, LossScale};
 use flashover_profile::Profiler;
 
 use super::{Limit, Settings, Trainer};
-use crate::run_folder::RunFile;
 use crate::{Callback, Logger, Precision, Result, Resume, Strategy};
 
 /// The settings of a [`Trainer`]. Defaults are in brackets.
@@ -67,6 +66,8 @@ impl TrainerBuilder {
         new_validation(is_new: bool) new_validation = is_new;
         /// Validates every so many epochs (1), and at the end of the run.
         validate_every_n_epochs(epochs: usize) validate_every_epochs = epochs;
+        /// Whether a fresh fit also validates and saves its first weights, as step 0 (it does not).
+        validate_first(on: bool) validate_first = on;
         /// The batches whose mean gradient makes one step (1). An epoch's last step may have fewer.
         accumulate_grad_batches(batches: usize) accumulate = batches;
         /// Bounds each optimizer's gradients before its step.
@@ -131,19 +132,14 @@ impl TrainerBuilder {
 
     /// Writes `text` to the file `name` in the run folder as training begins. If a file of that
     /// name was there before the run, it stays, and the run's own gets `.run` before its extension.
-    pub fn run_file(self, name: impl Into<String>, text: impl Into<String>) -> Self {
-        self.replaceable_file(name, text, |_| true)
+    pub fn run_file(mut self, name: impl Into<String>, text: impl Into<String>) -> Self {
+        self.settings.files.insert(name.into(), text.into());
+        self
     }
 
-    /// Like [`run_file`](Self::run_file). A later launch replaces only a text that `is_ours`.
-    pub(crate) fn replaceable_file(
-        mut self,
-        name: impl Into<String>,
-        text: impl Into<String>,
-        is_ours: fn(&str) -> bool,
-    ) -> Self {
-        let text = text.into();
-        (self.settings.files).insert(name.into(), RunFile { text, is_ours });
+    /// Writes a command's `settings` as the run's config.
+    pub(crate) fn config(mut self, settings: serde_json::Value) -> Self {
+        self.settings.config = Some(settings);
         self
     }
 

@@ -14,11 +14,13 @@ use flashover_profile::span;
 use super::erased::{AnyLoader, Batches};
 use super::plan::Plan;
 use super::run::{Draws, Run};
+use super::saving::Pace;
 use super::{Settings, StopReason};
 use crate::checkpoint::Position;
+use crate::cli::yaml;
 use crate::error::warn;
 use crate::loggers::Loggers;
-use crate::run_folder::RunFolder;
+use crate::run_folder::{CONFIG, RunFolder};
 use crate::signals::{self, Signals};
 use crate::tracker::{Diverged, Unread};
 use crate::{Event, Output, Result, Row, Stage};
@@ -42,6 +44,7 @@ pub(super) struct Fit<'a> {
     pub unsaved: bool,
     pub saved_at: Instant,
     pub has_last: bool,
+    pub pace: Pace,
     pub val_loaders: &'a [Box<dyn AnyLoader>],
     started: Instant,
     /// Where a launch of a given number of steps pauses.
@@ -81,6 +84,7 @@ impl<'a> Fit<'a> {
             unsaved: true,
             saved_at: Instant::now(),
             has_last: false,
+            pace: Pace::default(),
             val_loaders,
             started: Instant::now(),
             last_step: None,
@@ -101,10 +105,13 @@ impl<'a> Fit<'a> {
 
     fn launch(&mut self) -> Result<StopReason> {
         if let Some(folder) = &self.folder {
-            self.settings
-                .files
-                .iter()
-                .try_for_each(|(name, file)| folder.keep_file(name, file))?;
+            for (name, text) in &self.settings.files {
+                folder.keep_file(name, text, |_| true)?;
+            }
+            if let Some(config) = self.settings.config.clone() {
+                let text = yaml::write(self.with_choices(config));
+                folder.keep_file(CONFIG, &text, yaml::is_a_runs)?;
+            }
             if self.run.shared.sets_best_aside && self.settings.checkpoints {
                 folder.set_best_aside(self.position.step)?;
             }
@@ -214,20 +221,28 @@ impl<'a> Fit<'a> {
     /// Does what follows a step. A signal during the validation leaves it all for the next launch.
     fn settle(&mut self) -> Result<()> {
         let ends_epoch = self.plan.batches_left(&self.position) == 0;
-        let validates = self.is_validation_due(ends_epoch);
         let step = self.position.step;
-        if ends_epoch || validates {
-            self.read_logs()?;
+        // The first weights. After a signal, the task may not have finished preparing them.
+        let is_opening = step == 0 && self.settings.validate_first;
+        if is_opening && let [true] = self.run.ranks().any([signals::received().is_some()])? {
+            return Ok(());
         }
-        // A run's first checkpoint is `last`, so that a folder without it has nothing to lose.
-        if validates || (ends_epoch && !self.has_last) {
+        let validates =
+            (is_opening || self.is_validation_due(ends_epoch)) && !self.val_loaders.is_empty();
+        self.run.shared.is_final = self.plan.is_done(&self.position);
+        let (mut saves_before, mut saves_after) = (false, false);
+        if ends_epoch || validates || is_opening {
+            self.read_logs()?;
+            [saves_before, saves_after] = self.saves_due(validates)?;
+        }
+        if saves_before {
             self.save_last()?;
         }
         if validates {
             if !self.validate()? {
                 return Ok(());
             }
-            self.position.validated_in_epoch = true;
+            self.position.validated_in_epoch = !is_opening;
         }
         (self.sound, self.unsaved) = (false, true);
         if ends_epoch || validates {
@@ -264,7 +279,7 @@ impl<'a> Fit<'a> {
             .settings
             .checkpoint_every
             .is_some_and(|every| step.is_multiple_of(every));
-        if ends_epoch || validates || by_steps || saves {
+        if saves_after || by_steps || saves {
             self.save()?;
         }
         Ok(())
@@ -276,7 +291,8 @@ impl<'a> Fit<'a> {
         let limit = self.settings.val_batches;
         let evaluated = self.run.evaluate(Stage::Validate, self.val_loaders, limit);
         // All of it counts as validation, whatever its steps have added.
-        times.validation += started.elapsed();
+        self.pace.validating = started.elapsed();
+        times.validation += self.pace.validating;
         self.run.times = times;
         Ok(evaluated?.is_some())
     }
@@ -292,8 +308,7 @@ impl<'a> Fit<'a> {
             (None, Some(every)) => is_its_epoch && self.plan.has_passed(every, &self.position),
             (None, None) => is_its_epoch && ends_epoch,
         };
-        !self.val_loaders.is_empty()
-            && (regular || (ends_epoch && settings.max_epochs == Some(epochs)))
+        regular || (ends_epoch && settings.max_epochs == Some(epochs))
     }
 
     fn end_epoch(&mut self) -> Result<()> {

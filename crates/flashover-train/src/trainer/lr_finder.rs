@@ -109,6 +109,7 @@ impl Trainer {
             max_time: None,
             train_batches: Limit::ALL,
             val_batches: Limit::Count(0),
+            validate_first: false,
             resume: Resume::No,
             save: false,
             log_every: 1,

@@ -65,6 +65,11 @@ impl<'a> Plan<'a> {
             .saturating_sub(self.left_out)
     }
 
+    /// Whether the run has taken all the steps that its schedules span.
+    pub fn is_done(&self, position: &Position) -> bool {
+        self.progress(position).step + position.skipped >= self.total_steps
+    }
+
     /// The batches of the next step.
     pub fn window(&self, position: &Position) -> usize {
         self.batches_left(position).min(self.accumulate)

@@ -19,6 +19,7 @@ impl Fit<'_> {
         if let Some(file) = settings.resume.checkpoint(settings.out.as_deref())? {
             self.restore(&file)?;
         }
+        self.position.unsettled |= settings.validate_first && !self.run.shared.resumed;
         self.check_ranks()?;
         (self.run.step.epoch, self.run.step.global_step) =
             (self.position.epoch, self.position.step);
@@ -34,7 +35,8 @@ impl Fit<'_> {
             nccl_sum(&settings.devices, &settings.device),
         );
         self.replica = ranks.replica(&settings.strategy, nccl, settings.sync_batchnorm)?;
-        if !self.run.shared.resumed && settings.sanity_batches > 0 && !self.val_loaders.is_empty() {
+        let is_checked = self.run.shared.resumed || settings.validate_first;
+        if !is_checked && settings.sanity_batches > 0 && !self.val_loaders.is_empty() {
             let limit = Limit::Count(settings.sanity_batches);
             self.run.evaluate(Stage::Sanity, self.val_loaders, limit)?;
         }

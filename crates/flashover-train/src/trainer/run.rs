@@ -195,7 +195,7 @@ impl<'a> Run<'a> {
         self.announce(Event::EvaluationStart)?;
         let mut model = self.task.evaluation_copy();
         if let Some(average) = &self.shared.average {
-            average.state_dict(&*model).load(&mut *model)?;
+            average.copy_into(&mut *model);
         }
         // Statistics and averages may differ, and the metrics must be those of what rank 0 saves.
         self.ranks().share_weights(&mut *model)?;

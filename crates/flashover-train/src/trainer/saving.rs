@@ -2,20 +2,56 @@
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::{fs, io, mem};
 
 use anyhow::{Context as _, bail};
 use flashover_nn::optim::Average;
 use flashover_nn::state::{self, StateDict};
+use serde_json::Value;
 
 use super::fit::Fit;
 use crate::checkpoint::Header;
+use crate::cli::resume::CONFIG_KEY;
 use crate::error::{require, tell, warn};
 use crate::run_folder::LAST;
 use crate::{Callback, Checkpoint, Result, bad_input};
 
+/// A smaller checkpoint costs too little to be worth putting off.
+const LARGE_BYTES: usize = 16 << 20;
+/// Epochs put off a large one until they have trained for this many times the last save.
+const TRAINING_PER_SAVE: u32 = 400;
+
+/// How long the latest save and validation took.
+#[derive(Default)]
+pub(super) struct Pace {
+    /// That of a large checkpoint. Only rank 0 has one.
+    saving: Option<Duration>,
+    pub validating: Duration,
+}
+
 impl Fit<'_> {
+    /// At the end of an epoch or at a validation, whether to save `last` before it and after it.
+    pub fn saves_due(&self, validates: bool) -> Result<[bool; 2]> {
+        let waits = self.pace.saving.map_or([false; 2], |saving| {
+            let is_soon = self.saved_at.elapsed() < saving * TRAINING_PER_SAVE;
+            [is_soon || self.pace.validating < saving * 10, is_soon]
+        });
+        let [before, after] = self.run.ranks().any(waits)?.map(|waits| !waits);
+        // A run's first checkpoint is `last`, so that a folder without it has nothing to lose.
+        Ok([(before && validates) || !self.has_last, after])
+    }
+
+    /// A command's `config`, with what the task has chosen as the fit began.
+    pub fn with_choices(&self, mut config: Value) -> Value {
+        for (key, value) in &self.run.step.choices {
+            if let Some(setting) = config.get_mut(key) {
+                setting.clone_from(value);
+            }
+        }
+        config
+    }
+
     /// Writes the checkpoints that callbacks have asked for, and then the last one.
     ///
     /// In this order, a run that is killed in between repeats the step and writes them again.
@@ -61,9 +97,10 @@ impl Fit<'_> {
             }
             self.loggers.each(|logger| logger.flush());
             let file = self.checkpoint()?.into_file()?;
-            for name in names {
-                file.write(folder.checkpoint(&name)?)?;
-            }
+            let paths = names.iter().map(|name| folder.checkpoint(name));
+            file.write_each(&paths.collect::<Result<Vec<_>>>()?)?;
+            let bytes: usize = file.iter().map(|(_, data)| data.as_bytes().len()).sum();
+            self.pace.saving = (bytes >= LARGE_BYTES).then(|| started.elapsed());
             self.sound = true;
             self.run.times.saving += started.elapsed();
         }
@@ -82,6 +119,9 @@ impl Fit<'_> {
         let task;
         (task, header.hyperparameters) = run.task.save_extra()?;
         header.metadata = self.settings.metadata.clone();
+        if let Some(config) = header.metadata.get_mut(CONFIG_KEY) {
+            *config = self.with_choices(config.take());
+        }
         header.validation_id = self.settings.validation_id.clone();
 
         let mut optimizers = StateDict::default();

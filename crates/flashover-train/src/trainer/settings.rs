@@ -14,7 +14,6 @@ use flashover_profile::Profiler;
 use serde_json::{Value, json};
 
 use crate::error::require;
-use crate::run_folder::RunFile;
 use crate::{DataParallel, Precision, Result, Resume, Strategy};
 
 /// How many of a loader's batches a pass uses.
@@ -69,6 +68,7 @@ pub(super) struct Settings {
     pub validate_every_steps: Option<u64>,
     pub validate_every_batches: Option<Limit>,
     pub validate_every_epochs: usize,
+    pub validate_first: bool,
     pub validation_id: Option<String>,
     pub new_validation: bool,
     pub accumulate: usize,
@@ -91,7 +91,9 @@ pub(super) struct Settings {
     pub checkpoints: bool,
     pub checkpoint_every: Option<u64>,
     pub checkpoint_interval: Duration,
-    pub files: BTreeMap<String, RunFile>,
+    pub files: BTreeMap<String, String>,
+    /// A command's settings, for the run folder.
+    pub config: Option<Value>,
     pub metadata: BTreeMap<String, Value>,
     pub log_every: u64,
     pub progress: bool,
@@ -116,6 +118,7 @@ impl Default for Settings {
             validate_every_steps: None,
             validate_every_batches: None,
             validate_every_epochs: 1,
+            validate_first: false,
             validation_id: None,
             new_validation: false,
             accumulate: 1,
@@ -138,6 +141,7 @@ impl Default for Settings {
             checkpoint_every: None,
             checkpoint_interval: Duration::from_secs(600),
             files: BTreeMap::new(),
+            config: None,
             metadata: BTreeMap::new(),
             log_every: 10,
             progress: true,
@@ -254,6 +258,7 @@ impl Settings {
             "sanity_batches": self.sanity_batches,
             "validate_every_n_steps": self.validate_every_steps,
             "validate_every_n_batches": self.validate_every_batches.map(limit),
+            "validate_first": self.validate_first,
             "validation_id": self.validation_id,
             "validate_every_n_epochs": self.validate_every_epochs,
             "accumulate_grad_batches": self.accumulate,

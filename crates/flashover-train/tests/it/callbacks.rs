@@ -181,3 +181,30 @@ fn the_finder_suggests_a_rate_that_trains_and_leaves_the_task_alone() -> Result<
     assert_eq!(StateDict::of(&task), before);
     Ok(())
 }
+
+#[test]
+fn with_a_final_margin_the_last_model_replaces_the_first_unless_it_is_clearly_worse() -> Result<()>
+{
+    // The first score is that of step 0.
+    for (scores, step) in [
+        ([5.0, 9.0, 4.5], 2),
+        ([5.0, 9.0, 3.5], 0),
+        ([5.0, 1.0, 6.0], 2),
+    ] {
+        let score = callbacks::from_fn(move |event, context| {
+            if event == Event::EvaluationEnd {
+                let score = scores[context.global_step() as usize];
+                context.log("score", score);
+            }
+            Ok(())
+        });
+        let (folder, best) = (tempdir()?, BestCheckpoint::new(Monitor::max("score")));
+        let trainer = saving(folder.path()).max_epochs(2).validate_first(true);
+        let trainer = trainer.callback(score).callback(best.final_margin(1.0));
+        let fitted = trainer.build()?.fit(Slope::new(), ones(1))?;
+        assert_eq!(checkpoint(folder.path(), "best").step(), Some(step));
+        assert_eq!(fitted.best, Some(scores[step as usize]));
+        assert_eq!(rows(folder.path())[0]["val_weight"], 1.0);
+    }
+    Ok(())
+}

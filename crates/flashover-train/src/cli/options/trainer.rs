@@ -7,8 +7,7 @@ use flashover_nn::optim::{Clip, Monitor};
 use super::{CheckpointOptions, EvaluationOptions, limit};
 use crate::callbacks::{BestCheckpoint, EarlyStopping, GatherCheckpoints, WeightAveraging};
 use crate::cli::resume::CONFIG_KEY;
-use crate::cli::{Settings, UsageError, value, yaml};
-use crate::run_folder::CONFIG;
+use crate::cli::{Settings, UsageError, value};
 use crate::{Limit, TrainerBuilder};
 
 /// The options of [`Trainer::fit`](crate::Trainer::fit).
@@ -72,6 +71,10 @@ pub struct TrainerOptions {
     /// Which way --monitor is better [default: min for a loss or an error, else max]
     #[arg(long, value_name = "MODE")]
     monitor_mode: Option<Direction>,
+    /// Validate before training too, and have the final model replace that one as the best unless
+    /// its --monitor is worse by more than this
+    #[arg(long, value_name = "X", value_parser = value::non_negative)]
+    final_margin: Option<f64>,
     /// Stop after N validations without a better --monitor
     #[arg(long, value_name = "N", value_parser = value::count)]
     early_stopping: Option<usize>,
@@ -107,6 +110,8 @@ pub struct TrainerOptions {
     save_top_k: usize,
     #[arg(skip)]
     without_best: bool,
+    #[arg(skip)]
+    trains_at_start: bool,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -136,10 +141,26 @@ impl TrainerOptions {
         }
     }
 
+    /// For a task that trains itself as the fit starts. That is validated, and may be the whole run.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn trains_at_start(self, trains_at_start: bool) -> Self {
+        Self {
+            trains_at_start,
+            ..self
+        }
+    }
+
+    /// That of `--final-margin`, unless an option needs every validation ranked.
+    #[doc(hidden)]
+    pub fn final_margin(&self) -> Option<f64> {
+        (self.final_margin).filter(|_| self.early_stopping.is_none() && self.save_top_k == 1)
+    }
+
     /// A trainer with these options. It records `settings` in the run folder and in checkpoints.
     pub fn trainer(&self, settings: &Settings) -> Result<TrainerBuilder, UsageError> {
         let (first, epochs) = (self.start_epoch, self.epochs);
-        if first >= epochs {
+        if first >= epochs && !(self.trains_at_start && first == 0) {
             let cause = format!("--start-epoch {first} leaves none of {epochs} epochs to train");
             return Err(UsageError::new(cause).help("--epochs counts the whole run, from epoch 0"));
         }
@@ -153,9 +174,14 @@ impl TrainerOptions {
             .sanity_batches(self.num_sanity_val_steps)
             .checkpoints(self.checkpoints && profiler.steps().is_none())
             .resume(self.folder.resume())
-            .replaceable_file(CONFIG, settings.run_config(), yaml::is_a_runs)
+            .config(settings.run_config())
+            .validate_first(self.trains_at_start || self.final_margin().is_some())
             .metadata(CONFIG_KEY, settings.checkpoint_config());
-        let best = BestCheckpoint::new(self.monitor()).top_k(self.save_top_k);
+        let best = BestCheckpoint::new(self.monitor());
+        let best = match self.final_margin() {
+            Some(margin) => best.final_margin(margin),
+            None => best.top_k(self.save_top_k),
+        };
 
         // Lightning writes -1 for no limit.
         let max_steps = self.max_steps.and_then(|steps| u64::try_from(steps).ok());
