@@ -75,7 +75,8 @@ class Run:
                 require(done.returncode == 0, done.stderr)
         for row, expected in zip(self.rows(), unbroken.rows(), strict=False):
             require(row == expected[: len(row)], f"metrics.csv has {row}, not {expected}")
-        require(len(self.litter()) <= 1, f"files pile up: {self.litter()}")
+        # A kill may catch `best` and `last` being written together.
+        require(len(self.litter()) <= 2, f"files pile up: {self.litter()}")
 
     def compare(self, unbroken: "Run") -> None:
         """What must hold at the end."""

@@ -18,8 +18,7 @@ from functools import partial
 from pathlib import Path
 
 import projection
-from binary import flashover, run_json
-from speed import KEEP_MEMORY
+from binary import KEEP_MEMORY, flashover, run_json
 
 RANKS = 2
 IMAGE_SIZE = 224

@@ -1,94 +1,91 @@
-"""Fine-tunes pretrained `resnet18` on a few hundred images, in Flashover and in PyTorch.
+"""Fine-tuning with no tuning: Flashover's defaults beside fastai and logistic regression.
 
-Usage: python benches/peers/finetune.py FOLDER
+Usage: python benches/peers/finetune.py SOURCES
 
-FOLDER holds CIFAR-10 as class folders under train/ and test/. Flashover runs with its defaults but
-for the image size, and PyTorch's side spells them out. The two draw different random numbers, so
-compare the gap with the spread between seeds (`--seeds 0 1 2`).
+SOURCES holds the data sets that `finetune_jobs.py` names. Each seed draws a job's images anew. The
+sides run in turn, each in processes of its own, and a time includes scoring the unseen images.
 """
 
 import argparse
-import math
+import os
+import shlex
+import shutil
+import sys
 import tempfile
 import time
+from collections import defaultdict
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import mean
 
-import torch
-from binary import flashover, run_json
-from huggingface_hub import hf_hub_download
-from models import build
-from safetensors.torch import load_file
-from torch_recipe import NORMALIZE, score, train
-from torchvision import datasets, transforms
+from binary import KEEP_MEMORY, flashover, run_json
+from finetune_jobs import REPORTED, TUNING, build
 
-BATCH = 32
-EPOCHS = 15
-LR = 0.1 * BATCH / 256 / 10
-WEIGHT_DECAY = 1e-4
+SIDES = ["flashover", "frozen", "regression", "fastai"]
+JOBS = REPORTED | TUNING
 
 
-def link_subset(source: Path, target: Path, per_class: int) -> None:
-    for folder in source.iterdir():
-        (target / folder.name).mkdir(parents=True)
-        for path in sorted(folder.iterdir())[:per_class]:
-            (target / folder.name / path.name).symlink_to(path.resolve())
+@dataclass
+class Outcome:
+    top1: float
+    seconds: float
+    imports: float = 0.0
+    """The part of that which Python took to start."""
 
 
-def flashover_scores(data: Path, size: int, lr: float | None, seed: int) -> tuple[float, float]:
-    with tempfile.TemporaryDirectory() as folder:
-        # Only the last epoch's score is compared, and validating changes no weight.
-        options = [f"--image-size={size}", f"--seed={seed}", f"--check-val-every-n-epoch={EPOCHS}"]
-        options += [f"--lr={lr}"] if lr else []
-        command = [flashover(), "fit", data, "--pretrained", f"--out={folder}/run", "--json"]
-        metrics = run_json(*command, *options)["metrics"]
-    return metrics["val_top1"], metrics["val_loss"]
+def run_flashover(job: Path, options: list[str]) -> Outcome:
+    start, out = time.perf_counter(), job / "run"
+    run_json(flashover(), "fit", job / "images", "--pretrained", "--out", out, "--json", *options)
+    top1 = run_json(flashover(), "test", job / "unseen", "--weights", out, "--json")["top1"]
+    outcome = Outcome(top1, time.perf_counter() - start)
+    shutil.rmtree(out)
+    return outcome
 
 
-def pytorch_scores(data: Path, size: int, lr: float | None, seed: int) -> tuple[float, float]:
-    torch.manual_seed(seed)
-    # At another size than the weights' own, Flashover leaves thumbnails uncropped.
-    resize = math.floor(size / 0.95) if size == 224 else size
-    crop = [
-        transforms.Resize(resize, transforms.InterpolationMode.BICUBIC),
-        transforms.CenterCrop(size),
-    ]
-    augment = [transforms.RandomCrop(size, math.ceil(size / 8)), transforms.RandomHorizontalFlip()]
-    train_set = datasets.ImageFolder(data / "train", transforms.Compose(crop + augment + NORMALIZE))
-    test_set = datasets.ImageFolder(data / "test", transforms.Compose(crop + NORMALIZE))
+def run_side(side: str, job: Path, size: int, seed: int, arguments: argparse.Namespace) -> Outcome:
+    if side in ("flashover", "frozen"):
+        options = [f"--arch={arguments.arch}", f"--image-size={size}", f"--seed={seed}"]
+        options += ["--freeze=backbone"] if side == "frozen" else []
+        return run_flashover(job, options + shlex.split(arguments.options))
+    start, script = time.perf_counter(), Path(__file__).with_name("finetune_peers.py")
+    command = [sys.executable, script, side, job, f"{arguments.arch}.a1_in1k", size, seed]
+    result = run_json(*command, env={**os.environ, **KEEP_MEMORY})
+    seconds = time.perf_counter() - start
+    return Outcome(result["top1"], seconds, seconds - result["seconds"])
 
-    model = build("resnet18", len(train_set.classes))
-    weights = load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
-    head = {name: value for name, value in model.state_dict().items() if name.startswith("fc.")}
-    model.load_state_dict(weights | head)
-    train(model, train_set, BATCH, EPOCHS, lr or LR, WEIGHT_DECAY)
-    return score(model, test_set, BATCH)
+
+def cell(outcomes: list[Outcome]) -> str:
+    top1, seconds = mean(it.top1 for it in outcomes), mean(it.seconds for it in outcomes)
+    imports = mean(it.imports for it in outcomes)
+    return f"{top1:.1f} ({seconds:.1f} s{f', {imports:.1f} of imports' if imports else ''})"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--per-class", type=int, default=30, help="training images of each class")
-    parser.add_argument("--image-size", type=int, default=96)
-    parser.add_argument("--lr", type=float, help="in place of the default rate")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0])
+    parser.add_argument("sources", type=Path)
+    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(REPORTED))
+    parser.add_argument("--sides", nargs="+", choices=SIDES, default=SIDES)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--arch", choices=["resnet18", "resnet50"], default="resnet18")
+    parser.add_argument("--options", default="", help="further options of `fit`, to try them out")
     arguments = parser.parse_args()
 
-    flashover()
-    with tempfile.TemporaryDirectory() as folder:
-        data = Path(folder)
-        link_subset(arguments.folder / "train", data / "train", arguments.per_class)
-        link_subset(arguments.folder / "test", data / "test", 100)
-        for side, scores in [("flashover", flashover_scores), ("pytorch", pytorch_scores)]:
-            accuracies = []
-            for seed in arguments.seeds:
-                start = time.perf_counter()
-                top1, loss = scores(data, arguments.image_size, arguments.lr, seed)
-                seconds = time.perf_counter() - start
-                result = f"top-1 {top1:.1f}, loss {loss:.4f}, {seconds:.0f} s"
-                print(f"{side:10} seed {seed}: {result}", flush=True)
-                accuracies.append(top1)
-            print(f"{side:10} mean top-1 {mean(accuracies):.1f}", flush=True)
+    # No side pays for the build or the download.
+    run_json(flashover(), "summary", "--pretrained", "--arch", arguments.arch, "--json")
+    outcomes: dict[tuple[str, str], list[Outcome]] = defaultdict(list)
+    for seed in arguments.seeds:
+        for name in arguments.jobs:
+            with tempfile.TemporaryDirectory() as folder:
+                build(JOBS[name], arguments.sources, Path(folder), seed)
+                for side in arguments.sides:
+                    outcome = run_side(side, Path(folder), JOBS[name].size, seed, arguments)
+                    print(f"{name}, seed {seed}, {side}: {cell([outcome])}", flush=True)
+                    outcomes[name, side].append(outcome)
+                    outcomes["mean", side].append(outcome)
+
+    print("\n| Job |", " | ".join(arguments.sides), "|")
+    for name in [*arguments.jobs, "mean"]:
+        print(f"| {name} |", " | ".join(cell(outcomes[name, it]) for it in arguments.sides), "|")
 
 
 if __name__ == "__main__":

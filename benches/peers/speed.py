@@ -19,15 +19,13 @@ from pathlib import Path
 from typing import Any
 
 import speed_report
-from binary import flashover, run_json
+from binary import KEEP_MEMORY, flashover, run_json
 from members import MEMBERS
 
 Json = dict[str, Any]
 
 HEADLINE = ["resnet18", "resnet50", "mobilenet_v2", "densenet121"]
 AVX2 = {"FLASHOVER_ISA": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2"}
-# Has glibc keep freed memory, as Flashover's allocator does.
-KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(16 << 30)}
 
 
 @dataclass(frozen=True)
