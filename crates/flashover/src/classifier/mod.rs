@@ -2,25 +2,31 @@
 
 mod accuracy;
 mod card;
+mod features;
+mod head;
 mod history;
 mod module;
 mod names;
 mod predict;
 mod pretrained;
+mod regression;
 mod weights;
 
 use std::sync::Arc;
 
 use burn::prelude::*;
+use burn::tensor::activation::log_softmax;
 use flashover_data::PixelBatch;
 use flashover_models::{Architecture, Model};
 use flashover_nn::device::is_gpu;
 use flashover_nn::ops::{UploadedImages, cross_entropy, normalize_images, soft_cross_entropy};
 use flashover_nn::optim::{Optimizers, Sgd};
 use flashover_nn::state::StateDict;
-use flashover_train::{FromHyperparameters, Output, Result, Scalar, Step, Task, bad_input};
+use flashover_train::{Event, FromHyperparameters, Output, Result, Scalar, Step, Task, bad_input};
 
 pub use card::{InputFormat, ModelCard};
+pub(crate) use features::FeatureCache;
+pub use head::HeadFit;
 pub(crate) use history::{History, OldRun};
 pub use predict::{Classifier, Guess, Prediction};
 pub use pretrained::Pretrained;
@@ -28,6 +34,8 @@ pub use weights::{ClassOrder, Weights};
 
 /// The name of what [`Task::upload`] leaves for a step.
 const IMAGES: &str = "images";
+/// Marks the checkpoint of a run that was stopped before its [`HeadFit`] was done.
+const UNFITTED_HEAD: &str = "unfitted_head";
 
 /// A model that learns from [`PixelBatch`]es by cross-entropy.
 ///
@@ -47,7 +55,14 @@ struct Setup {
     heads: &'static [&'static str],
     optimizers: Arc<dyn Fn() -> Optimizers + Send + Sync>,
     label_smoothing: f32,
+    class_weights: Option<Arc<[f32]>>,
+    averages_mirror: bool,
     automatic_optimization: bool,
+    /// The first stage of a fit, until it is done.
+    head_fit: Option<HeadFit>,
+    /// For a frozen backbone, and images whose view does not change.
+    training_features: Option<Arc<FeatureCache>>,
+    validation_features: Option<Arc<FeatureCache>>,
 }
 
 impl ImageClassifier {
@@ -64,7 +79,12 @@ impl ImageClassifier {
                 heads: architecture.heads(),
                 optimizers: Arc::new(|| Sgd::new(0.1).momentum(0.9).into()),
                 label_smoothing: 0.0,
+                class_weights: None,
+                averages_mirror: false,
                 automatic_optimization: true,
+                head_fit: None,
+                training_features: None,
+                validation_features: None,
             },
         })
     }
@@ -80,6 +100,26 @@ impl ImageClassifier {
     #[must_use]
     pub fn label_smoothing(mut self, share: f32) -> Self {
         self.setup.label_smoothing = share;
+        self
+    }
+
+    /// Weighs each training image's loss so that all classes count alike, given how many images
+    /// each has. The weights' mean over those images is 1.
+    #[must_use]
+    pub fn balanced(mut self, counts: &[usize]) -> Self {
+        let present = counts.iter().filter(|&&count| count > 0).count();
+        let each = counts.iter().sum::<usize>() as f64 / present.max(1) as f64;
+        let weight =
+            |class: usize| (each / counts.get(class).map_or(1, |&it| it.max(1)) as f64) as f32;
+        self.setup.class_weights = Some((0..self.card().num_classes).map(weight).collect());
+        self
+    }
+
+    /// Test-time augmentation: whether evaluating and predicting average the probabilities of an
+    /// image and its mirror image. The logits are then the logarithms of those means.
+    #[must_use]
+    pub fn tta(mut self, on: bool) -> Self {
+        self.setup.averages_mirror = on;
         self
     }
 
@@ -112,7 +152,23 @@ impl ImageClassifier {
     /// # Panics
     /// If the architecture cannot take images of this size.
     pub fn logits(&self, batch: &PixelBatch, device: &Device) -> Tensor<2> {
-        (self.model).forward(self.images(batch, device, &Output::default()))
+        self.classify(self.images(batch, device, &Output::default()))
+    }
+
+    /// Like [`logits`](Self::logits), for the pooled features that the head takes.
+    pub fn features(&self, batch: &PixelBatch, device: &Device) -> Tensor<2> {
+        (self.model).features(self.images(batch, device, &Output::default()))
+    }
+
+    fn classify(&self, images: Tensor<4>) -> Tensor<2> {
+        if !self.setup.averages_mirror {
+            return self.model.forward(images);
+        }
+        let [a, b] =
+            [images.clone(), images.flip([2])].map(|view| log_softmax(self.model.forward(view), 1));
+        // From the larger, so that an unlikely class does not round to a probability of 0.
+        let gap = (a.clone() - b.clone()).abs();
+        a.max_pair(b) + gap.neg().exp().log1p() - std::f32::consts::LN_2
     }
 
     fn images(&self, batch: &PixelBatch, device: &Device, uploaded: &Output) -> Tensor<4> {
@@ -124,30 +180,56 @@ impl ImageClassifier {
     }
 
     fn step_logits(&self, batch: &PixelBatch, step: &Step) -> Tensor<2> {
-        (self.model).forward(self.images(batch, step.device(), step.uploaded()))
+        let cache = self.setup.validation_features.as_deref();
+        (self.cached_logits(cache, batch, step))
+            .unwrap_or_else(|| self.classify(self.images(batch, step.device(), step.uploaded())))
     }
 
-    /// The cross-entropy. It refuses a label that has no logit, so call it before anything else.
-    fn loss(&self, batch: &PixelBatch, logits: Tensor<2>, smoothing: f32) -> Result<Tensor<1>> {
+    /// Refuses a label that has no logit, so call it before anything else.
+    fn check_labels(&self, labels: &[usize]) -> Result<()> {
         let classes = self.card().num_classes;
-        if let Some(label) = batch.labels().iter().find(|&&label| label >= classes) {
-            return Err(bad_input(format!(
+        match labels.iter().find(|&&label| label >= classes) {
+            Some(label) => Err(bad_input(format!(
                 "an image has the label {label}, but the model has {classes} classes"
-            )));
+            ))),
+            None => Ok(()),
         }
-        let device = &logits.device();
-        Ok(if batch.is_mixed() || smoothing > 0.0 {
-            let targets = TensorData::new(batch.targets(classes, smoothing), logits.dims());
-            soft_cross_entropy(logits, Tensor::from_data(targets, device))
-        } else {
-            cross_entropy(logits, labels(batch, device))
-        })
+    }
+
+    /// The cross-entropy, smoothed and weighted if it `is_training`.
+    fn loss(&self, batch: &PixelBatch, logits: Tensor<2>, is_training: bool) -> Result<Tensor<1>> {
+        self.check_labels(batch.labels())?;
+        let (classes, device) = (self.card().num_classes, &logits.device());
+        let (smoothing, weights) = match is_training {
+            true => (
+                self.setup.label_smoothing,
+                self.setup.class_weights.as_deref(),
+            ),
+            false => (0.0, None),
+        };
+        if !batch.is_mixed() && smoothing == 0.0 && weights.is_none() {
+            return Ok(cross_entropy(logits, labels(batch, device)));
+        }
+        let mut targets = batch.targets(classes, smoothing);
+        if let Some(weights) = weights {
+            // By the image's own classes. Weighing each target would smooth towards the rare ones.
+            let shares = batch.targets(classes, 0.0);
+            for (row, shares) in targets.chunks_mut(classes).zip(shares.chunks(classes)) {
+                let weight: f32 = shares.iter().zip(weights).map(|(a, b)| a * b).sum();
+                row.iter_mut().for_each(|target| *target *= weight);
+            }
+        }
+        let targets = TensorData::new(targets, logits.dims());
+        Ok(soft_cross_entropy(
+            logits,
+            Tensor::from_data(targets, device),
+        ))
     }
 
     /// Logs the loss, top-1 and top-5 under `names`, and returns the logits.
     fn evaluate(&self, batch: &PixelBatch, step: &mut Step, names: [&str; 3]) -> Result<Tensor<2>> {
         let logits = self.step_logits(batch, step);
-        let loss = self.loss(batch, logits.clone(), 0.0)?;
+        let loss = self.loss(batch, logits.clone(), false)?;
         let [top1, top5] = accuracies(batch, &logits);
         step.log(names[0], &loss).progress_bar(true);
         step.log(names[1], top1).progress_bar(true);
@@ -170,14 +252,19 @@ impl Task for ImageClassifier {
     type Batch = PixelBatch;
 
     fn training_step(&self, batch: &PixelBatch, step: &mut Step) -> Result<Tensor<1>> {
-        let smoothing = self.setup.label_smoothing;
-        let logits =
-            self.model
-                .forward_with_auxiliary(self.images(batch, step.device(), step.uploaded()));
-        let mut loss = self.loss(batch, logits.main.clone(), smoothing)?;
-        let [top1, top5] = accuracies(batch, &logits.main);
-        for (logits, weight) in logits.auxiliary {
-            loss = loss + self.loss(batch, logits, smoothing)? * weight;
+        let cache = self.setup.training_features.as_deref();
+        let (main, auxiliary) = match self.cached_logits(cache, batch, step) {
+            Some(main) => (main, Vec::new()),
+            None => {
+                let images = self.images(batch, step.device(), step.uploaded());
+                let logits = self.model.forward_with_auxiliary(images);
+                (logits.main, logits.auxiliary)
+            }
+        };
+        let mut loss = self.loss(batch, main.clone(), true)?;
+        let [top1, top5] = accuracies(batch, &main);
+        for (logits, weight) in auxiliary {
+            loss = loss + self.loss(batch, logits, true)? * weight;
         }
         (step.log("train_loss", &loss).on_epoch(true)).progress_bar(true);
         (step.log("train_top1", top1).on_epoch(true)).progress_bar(true);
@@ -224,12 +311,25 @@ impl Task for ImageClassifier {
         self.setup.automatic_optimization
     }
 
+    fn on_event(&mut self, event: Event, step: &mut Step) -> Result<()> {
+        match event {
+            Event::FitStart => self.fit_head(step),
+            _ => Ok(()),
+        }
+    }
+
     fn on_save_checkpoint(&self, extra: &mut StateDict) -> Result<()> {
+        if self.setup.head_fit.is_some() {
+            (extra.metadata_mut()).insert(UNFITTED_HEAD.into(), "true".into());
+        }
         self.card().history.save(extra);
         Ok(())
     }
 
     fn on_load_checkpoint(&mut self, extra: &StateDict) -> Result<()> {
+        if !extra.metadata().contains_key(UNFITTED_HEAD) {
+            self.setup.head_fit = None;
+        }
         // A run that is resumed has brought its record up to date already.
         if self.card().history == History::Unknown
             && let Some(history) = History::load(extra)

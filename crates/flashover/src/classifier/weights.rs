@@ -91,6 +91,22 @@ impl Weights {
         order::of_checkpoint(&self.entries)
     }
 
+    /// The median, over the matrices and filters, of their root mean square.
+    pub(crate) fn typical_size(&self) -> Option<f64> {
+        let tensors = self.state.iter().map(|(_, data)| data);
+        let matrices = tensors.filter(|data| data.rank() > 1);
+        let sizes = matrices.filter_map(|data| {
+            let values = data.as_slice::<f32>().ok()?;
+            // Some thousands of values tell the size well enough.
+            let sample = &values[..values.len().min(1 << 14)];
+            let squares: f64 = sample.iter().map(|&it| f64::from(it).powi(2)).sum();
+            Some((squares / sample.len() as f64).sqrt())
+        });
+        let mut sizes: Vec<f64> = sizes.filter(|size| size.is_normal()).collect();
+        sizes.sort_by(f64::total_cmp);
+        sizes.get(sizes.len() / 2).copied()
+    }
+
     /// The number of classes of the head.
     ///
     /// It fails if there is none, or if the file has a further layer that could take the model's

@@ -152,12 +152,14 @@ fn fine_tuning_has_defaults_of_its_own_which_need_no_download() {
         "resize",
         "interpolation",
     ];
-    let expected = json!(["resnet18", 15, 0.00125, 224, 235, "bicubic"]);
+    let expected = json!(["resnet18", 10, null, 224, 235, "bicubic"]);
     assert_eq!(json!(keys.map(|key| &config[key])), expected);
+    let plain = scene.json("fit data --pretrained --optimizer sgd --print-config");
+    assert_eq!(json!([plain["epochs"], plain["lr"]]), json!([15, 0.00125]));
     let tagged = scene.json("fit data -a resnet50.IMAGENET1K_V2 --print-config");
     assert_eq!(
         (&tagged["resize"], &tagged["epochs"]),
-        (&json!(232), &json!(15))
+        (&json!(232), &json!(10))
     );
     scene.json("summary --pretrained --image-size 32");
     scene.fails("fit absent --pretrained", 2, "absent");

@@ -4,8 +4,10 @@ mod bench;
 mod bench_data;
 mod check;
 mod devices;
+mod embed;
 mod evaluate;
 mod export;
+mod find_lr;
 mod fit;
 mod memory;
 mod models;
@@ -42,6 +44,8 @@ pub fn run(arguments: Vec<OsString>) -> ExitCode {
         "test", evaluate::Options, |settings| evaluate::run(settings, Split::Test),
             "Evaluate weights on the test split";
         "predict", predict::Options, predict::run, "Classify image files and folders";
+        "embed", embed::Options, embed::run, "Write the pooled features of images for NumPy";
+        "find-lr", find_lr::Options, find_lr::run, "Try rising learning rates, and suggest one";
         "export", export::Options, export::run, "Write a state dict that torchvision loads";
         "check", check::Options, check::run, "Read every image and report what would hurt training";
         "report", report::Options, report::run, "Write one HTML page about some runs";

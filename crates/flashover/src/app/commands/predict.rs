@@ -12,7 +12,7 @@ use clap::Args;
 use serde::Serialize;
 
 use super::{memory, report_skipped};
-use crate::app::options::{InputOptions, LoaderOptions, ModelOptions};
+use crate::app::options::{InputOptions, LoaderOptions, ModelOptions, TtaOption};
 use crate::app::resolve::{Purpose, Resolved, measure_range, resolve};
 use crate::profile::{printable, printable_lines};
 
@@ -32,6 +32,8 @@ pub struct Options {
     logits: bool,
     #[command(flatten)]
     model: ModelOptions,
+    #[command(flatten)]
+    tta: TtaOption,
     #[command(flatten)]
     loading: LoaderOptions,
     #[command(flatten)]
@@ -57,7 +59,7 @@ pub fn run(settings: Settings) -> Result<ExitCode> {
     let loader = options.loading.one_pass(&images, &card.preprocessing)?;
     let machine = options.machine.open_alone()?;
     let (device, _precision) = (machine.device().clone(), machine.precision().enter());
-    let model = origin.load(card, &device)?;
+    let model = origin.load(card, &device)?.tta(options.tta.tta);
     memory::advise_on_exhaustion();
     let classifier = Classifier::new(&model, &device);
 

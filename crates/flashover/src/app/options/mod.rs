@@ -4,11 +4,13 @@ mod data;
 mod input;
 mod model;
 mod optimizer;
+mod tuning;
 
 pub use data::{AugmentOptions, HostBatchOption, LoaderOptions, Source};
 pub use input::InputOptions;
-pub use model::{ClassesOption, ModelOptions, architecture};
+pub use model::{ClassesOption, ModelOptions, TtaOption, architecture};
 pub use optimizer::{OptimizerOptions, ScheduleOptions};
+pub use tuning::TuningOptions;
 
 use std::fmt::Debug;
 use std::str::FromStr;

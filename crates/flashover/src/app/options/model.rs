@@ -39,6 +39,14 @@ pub struct ClassesOption {
     classes: Option<PathBuf>,
 }
 
+#[derive(Args)]
+#[command(next_help_heading = "Model")]
+pub struct TtaOption {
+    /// Average the probabilities of each image and its mirror image, in twice the time
+    #[arg(long)]
+    pub tta: bool,
+}
+
 /// The architecture of a name that may have a tag.
 pub fn architecture(name: &str) -> Result<Architecture> {
     let untagged = name.split('.').next().unwrap_or(name);

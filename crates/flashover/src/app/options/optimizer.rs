@@ -1,6 +1,6 @@
 use crate::classifier::ImageClassifier;
 use crate::cli::{TrainerOptions, UsageError, value};
-use crate::nn::optim::{Adam, AdamW, Monitor, Optimizer, RmsProp, Schedule, Sgd};
+use crate::nn::optim::{Adam, AdamW, Group, Monitor, Optimizer, RmsProp, Schedule, Sgd};
 use clap::{Args, ValueEnum};
 
 #[derive(Args, Clone)]
@@ -10,10 +10,13 @@ pub struct OptimizerOptions {
     #[arg(long, value_name = "NAME", default_value = "sgd")]
     optimizer: Rule,
     /// The peak learning rate [default: 0.1 × global batch / 256 for sgd, else 0.001; a tenth of
-    /// that from --weights or --pretrained]
+    /// that from given weights, unless --recipe finetune sets it]
     #[arg(long, visible_alias = "learning-rate", value_name = "RATE")]
     #[arg(value_parser = value::non_negative)]
     lr: Option<f64>,
+    /// Give each of twelve groups of layers this share of the next one's rate; the head has --lr
+    #[arg(long, value_name = "SHARE", default_value_t = 1.0, value_parser = share)]
+    layer_decay: f64,
     /// The momentum of sgd and rmsprop
     #[arg(long, value_name = "M", default_value_t = 0.9, value_parser = value::below_one)]
     momentum: f64,
@@ -50,6 +53,11 @@ pub struct OptimizerOptions {
     automatic_optimization: bool,
 }
 
+fn share(text: &str) -> Result<f64, String> {
+    let share = value::positive(text).ok().filter(|&share| share <= 1.0);
+    share.ok_or_else(|| "write a number above 0 and up to 1, such as 0.75".into())
+}
+
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Rule {
     Sgd,
@@ -73,7 +81,11 @@ impl OptimizerOptions {
             let error = UsageError::new(format!("--betas has {} values", self.betas.len()));
             return Err(error.help("give two, as in 0.9,0.999"));
         };
-        let options = self.clone();
+        let groups = match self.layer_decay < 1.0 {
+            true => Group::layer_decay(&classifier, self.lr(), self.layer_decay),
+            false => Vec::new(),
+        };
+        let optimizer = self.build(betas).groups(groups).schedule(schedule);
         let classifier = match self.dropout {
             true => classifier,
             false => classifier.without_dropout(),
@@ -81,7 +93,7 @@ impl OptimizerOptions {
         Ok(classifier
             .label_smoothing(self.label_smoothing as f32)
             .manual_optimization(!self.automatic_optimization)
-            .optimizers(move || options.build(betas).schedule(schedule.clone()).into()))
+            .optimizers(move || optimizer.clone().into()))
     }
 
     /// How many values the rule keeps for each value of a parameter.

@@ -41,10 +41,10 @@ const FIGURES: [Figure; 9] = [
 fn best(run: &Run, accuracy: &str) -> Option<String> {
     let (is_test, since) =
         (run.validation.as_ref()).map_or((false, 0), |it| (it.is_test, it.since));
-    let values = run
-        .history
-        .values(accuracy)
-        .filter(|(at, _)| !is_test && at.step > since);
+    // With a final margin, the epochs in between do not compete.
+    let kept = (run.validation.as_ref()).filter(|_| run.setting("final_margin").is_some());
+    let counts = |step| kept.map_or(step > since || since == 0, |kept| kept.step == step);
+    let values = (run.history.values(accuracy)).filter(|(at, _)| !is_test && counts(at.step));
     let values = values.map(|(_, value)| value);
     Some(format!("{:.2}%", values.reduce(f64::max)?))
 }

@@ -73,10 +73,15 @@ pub fn as_they_are(
     blank: ModelCard,
     purpose: Purpose,
 ) -> Result<ModelCard> {
-    let Some(mut card) = head_of(origin, &Architecture::find(&blank.architecture)?)? else {
+    let head = match (purpose, origin) {
+        // Features need no head.
+        (Purpose::Embed, Origin::File(_) | Origin::Published(..)) => return Ok(blank),
+        _ => head_of(origin, &Architecture::find(&blank.architecture)?)?,
+    };
+    let Some(mut card) = head else {
         let help = "give --weights a checkpoint, a run folder or an export, or give --pretrained";
         return match purpose {
-            Purpose::Evaluate | Purpose::Apply => Err(UsageError::new(format!(
+            Purpose::Evaluate | Purpose::Apply | Purpose::Embed => Err(UsageError::new(format!(
                 "there are no weights to {}",
                 settings.command()
             ))
@@ -235,6 +240,22 @@ fn missing<'a>(classes: &'a [String], others: &[String]) -> Option<&'a String> {
     classes
         .iter()
         .find(|name| !others.contains(&*class_key(name)))
+}
+
+/// Why the weights of `origin` cannot keep their head for the classes of `card`, if they cannot.
+pub fn why_new_head(
+    origin: &Origin,
+    architecture: &Architecture,
+    card: &ModelCard,
+) -> Option<String> {
+    match head_of(origin, architecture) {
+        Ok(Some(mut theirs)) => {
+            theirs.classes = theirs.classes_as_in(&card.classes);
+            difference(&theirs, card)
+        }
+        Ok(None) => None,
+        Err(_) => Some("it has none that gives logits by itself".into()),
+    }
 }
 
 /// How the classes of a file differ from those of the run, if they do.

@@ -6,6 +6,7 @@
 
 mod classes;
 mod demo;
+mod finetune;
 mod history;
 mod input;
 mod origin;
@@ -18,9 +19,10 @@ use serde_json::json;
 use super::options::architecture;
 use crate::classifier::ModelCard;
 use crate::cli::{MachineOptions, Settings, UsageError, warn};
-use crate::data::ImageData;
+use crate::data::{ImageData, Images};
 use crate::train::Result;
 pub use classes::read as read_classes;
+pub use finetune::most_for_head;
 pub use history::record_of;
 pub use input::measure_range;
 pub use origin::Origin;
@@ -36,6 +38,8 @@ pub enum Purpose {
     Evaluate,
     /// Uses finished weights, and takes no DATA.
     Apply,
+    /// Likewise, without their head.
+    Embed,
     /// Times a model on DATA, or on noise.
     Time,
     /// Reads DATA as a model's training would.
@@ -56,43 +60,70 @@ pub struct Resolved<O> {
     pub images: Option<TrainingImages>,
 }
 
-/// Resolves `settings`. Under `--print-config` it prints them instead, before it opens any data.
+/// Resolves `settings`. Under `--print-config` it prints them instead.
 pub fn resolve<O: Args>(mut settings: Settings, purpose: Purpose) -> Result<Option<Resolved<O>>> {
-    let origin = Origin::read(&mut settings, purpose)?;
+    let mut origin = Origin::read(&mut settings, purpose)?;
     recipe::apply(&mut settings, purpose)?;
+    let may_tune = purpose == Purpose::Train && finetune::is_candidate(&settings, &origin);
+    if !may_tune {
+        recipe::apply_demo(&mut settings)?;
+    }
     let architecture = architecture(&settings.read::<String>("arch").unwrap_or_default())?;
     let blank = ModelCard::new(&architecture, settings.read("num_classes").unwrap_or(1000));
+
+    let takes_data = !matches!(purpose, Purpose::Apply | Purpose::Embed | Purpose::Build)
+        && settings.is_set("path");
+    // Only the fine-tuning recipe needs the data to be printed, and nothing is downloaded for that.
+    let is_at_hand =
+        (settings.path("path")).is_some_and(|it| it.exists() || it.as_os_str() == "demo");
+    let opens = !settings.wants_config() || (may_tune && is_at_hand);
+    let listed = opens.then(|| classes::listed(&settings, &origin));
+    let listed = listed.transpose()?.flatten();
+    let data = (takes_data && opens).then(|| open(&settings, purpose, &origin, listed.as_deref()));
+    let data = data.transpose()?;
+    let learns = matches!(purpose, Purpose::Train | Purpose::Time | Purpose::Load);
+    let to_learn = (data.as_ref().filter(|_| learns))
+        .map(|data| classes::to_learn(&settings, &origin, data, listed.clone(), blank.clone()));
+    let to_learn = to_learn.transpose()?;
+    if may_tune {
+        let known = data.as_ref().zip(to_learn.as_ref());
+        finetune::apply(&mut settings, &origin, &architecture, known)?;
+        recipe::apply_demo(&mut settings)?;
+    }
+
     let own_input = origin.card().map(|card| card.preprocessing);
     input::fall_back_on_sizes(&mut settings, &own_input.unwrap_or(blank.preprocessing))?;
     let batch_size = derive_steps(&mut settings, &origin, purpose)?;
-
-    let takes_data = !matches!(purpose, Purpose::Apply | Purpose::Build) && settings.is_set("path");
-    if !takes_data {
-        input::derive(&mut settings, own_input, &blank, None)?;
+    if !takes_data || data.is_some() {
+        let trains_on = data.as_ref().filter(|_| purpose != Purpose::Evaluate);
+        input::derive(&mut settings, own_input, &blank, trains_on)?;
     }
     if settings.wants_config() {
         settings.print_config()?;
         return Ok(None);
     }
-    let listed = classes::listed(&settings, &origin)?;
-    let data = takes_data.then(|| open(&settings, purpose, &origin, listed.as_deref()));
-    let data = data.transpose()?;
-    if let Some(data) = &data {
-        let trains_on = Some(data).filter(|_| purpose != Purpose::Evaluate);
-        input::derive(&mut settings, own_input, &blank, trains_on)?;
-    }
 
     let preprocessing = input::format(&settings, &origin, purpose, blank.preprocessing)?;
-    let mut card = match (purpose, &data) {
-        (Purpose::Train | Purpose::Time | Purpose::Load, Some(data)) => {
-            classes::to_learn(&settings, &origin, data, listed, blank)?
-        }
-        _ => classes::as_they_are(&settings, &origin, data.as_ref(), listed, blank, purpose)?,
+    let mut card = match to_learn {
+        Some(card) => card,
+        None => classes::as_they_are(&settings, &origin, data.as_ref(), listed, blank, purpose)?,
     };
     card.preprocessing = preprocessing;
     let images = data.as_ref().filter(|_| purpose == Purpose::Train);
     let images = images.map(|data| training::divide(&mut settings, &origin, data, &mut card));
     let images = images.transpose()?;
+    if let Some(images) = images.as_ref().filter(|it| may_tune && !it.only_shown)
+        && finetune::is_named(&settings)
+    {
+        let count = images.validation.as_ref().map_or(0, Images::len);
+        finetune::choose_between_stages(&mut settings, count)?;
+    }
+
+    if let Some(images) = &images
+        && finetune::needs_rate(&settings, &origin)
+    {
+        origin = finetune::choose_rate(&mut settings, origin, images.training.len())?;
+    }
 
     // The record keeps a host's batch, so that a run's config repeats it.
     let mut own = settings.clone();
@@ -134,6 +165,9 @@ fn derive_steps(settings: &mut Settings, origin: &Origin, purpose: Purpose) -> R
     };
     if is_fine_tuning {
         settings.fall_back_on(&json!({ "epochs": 15 }))?;
+    }
+    if purpose == Purpose::Train && finetune::needs_rate(settings, origin) {
+        return Ok(batch_size);
     }
     let accumulation: usize = settings.read("accumulate_grad_batches").unwrap_or(1);
     let replicas = if purpose == Purpose::Time {

@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use anyhow::Context;
 use serde_json::json;
 
-use super::{Purpose, classes, input, recipe};
+use super::{Purpose, classes, finetune, input, recipe};
 use crate::app::options::architecture;
 use crate::burn::tensor::Device;
 use crate::classifier::{ImageClassifier, ModelCard, Pretrained, Weights};
@@ -14,7 +15,7 @@ use crate::models::Architecture;
 use crate::train::{Checkpoint, Result};
 
 /// They made a run what it is, so a resumed one keeps its own.
-const FIXED: [&str; 4] = ["val_split", "weights", "pretrained", "classes"];
+const FIXED: [&str; 5] = ["val_split", "weights", "pretrained", "classes", "fit_head"];
 
 pub enum Origin {
     Scratch,
@@ -81,7 +82,8 @@ impl Origin {
 
     fn start(settings: &mut Settings) -> Result<Self> {
         let arch: String = settings.read("arch").unwrap_or_default();
-        if arch.contains('.') || recipe::is_pretrained(settings) {
+        let is_tuned = finetune::is_named(settings) && !settings.is_set("weights");
+        if arch.contains('.') || is_tuned || recipe::is_pretrained(settings) {
             settings.fall_back_on(&json!({ "pretrained": true }))?;
         }
         // `export` calls its weights the checkpoint.
@@ -123,17 +125,16 @@ impl Origin {
         }
     }
 
+    /// The model of `card` with these weights, but for any head.
+    pub fn backbone(self, card: ModelCard, device: &Device) -> Result<ImageClassifier> {
+        let weights = self.fetch()?.context("there are no weights")?;
+        weights.load_backbone_into(ImageClassifier::new(card, device)?)
+    }
+
     /// The model of `card` with these weights, but for their head if it is of no use for its classes.
     pub fn transfer(self, card: ModelCard, device: &Device) -> Result<ImageClassifier> {
         let architecture = Architecture::find(&card.architecture)?;
-        let reason = match classes::head_of(&self, &architecture) {
-            Ok(Some(mut theirs)) => {
-                theirs.classes = theirs.classes_as_in(&card.classes);
-                classes::difference(&theirs, &card)
-            }
-            Ok(None) => None,
-            Err(_) => Some("it has none that gives logits by itself".into()),
-        };
+        let reason = classes::why_new_head(&self, &architecture, &card);
         let Some(reason) = reason.filter(|_| !matches!(self, Self::Resumed { .. })) else {
             return self.load(card, device);
         };

@@ -19,6 +19,8 @@ pub struct RecipeOption {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Recipe {
+    /// The head first and then the rest; the default where weights get a new head
+    Finetune,
     /// The ImageNet reference scripts'
     Imagenet,
     /// The DirectML samples'
@@ -34,6 +36,8 @@ impl Recipe {
 
     fn settings(self, image_size: usize) -> Value {
         match self {
+            // Its settings follow from the data.
+            Self::Finetune => json!({}),
             Self::Imagenet => json!({
                 "batch_size": 256,
                 "lr": 0.1,
@@ -91,10 +95,9 @@ fn refuse_the_demo_for_a_lost_run(settings: &Settings) -> Result<(), UsageError>
     }
 }
 
-/// Falls back on the settings of `--recipe`, or else on the data set's own.
+/// Falls back on the settings of `--recipe`, and on the demo for DATA.
 pub fn apply(settings: &mut Settings, purpose: Purpose) -> Result<()> {
-    let recipe = Recipe::of(settings);
-    if let Some(recipe) = recipe {
+    if let Some(recipe) = Recipe::of(settings) {
         let model = architecture(&settings.read::<String>("arch").unwrap_or_default())?;
         settings.fall_back_on(&recipe.settings(model.image_size()))?;
     }
@@ -102,7 +105,12 @@ pub fn apply(settings: &mut Settings, purpose: Purpose) -> Result<()> {
         refuse_the_demo_for_a_lost_run(settings)?;
         settings.fall_back_on(&json!({ "path": "demo" }))?;
     }
-    if recipe.is_some()
+    Ok(())
+}
+
+/// Falls back on the demo's own settings, if it is DATA and there is no recipe.
+pub fn apply_demo(settings: &mut Settings) -> Result<()> {
+    if settings.is_set("recipe")
         || settings
             .path("path")
             .is_none_or(|it| it.as_os_str() != "demo")

@@ -9,7 +9,9 @@ use clap::Args;
 use serde_json::json;
 
 use super::{memory, report_skipped};
-use crate::app::options::{HostBatchOption, InputOptions, LoaderOptions, ModelOptions, Source};
+use crate::app::options::{
+    HostBatchOption, InputOptions, LoaderOptions, ModelOptions, Source, TtaOption,
+};
 use crate::app::resolve::{Purpose, RecipeOption, Resolved, measure_range, record_of, resolve};
 use crate::classifier::History;
 use crate::cli::{
@@ -28,6 +30,8 @@ pub struct Options {
     recipe: RecipeOption,
     #[command(flatten)]
     model: ModelOptions,
+    #[command(flatten)]
+    tta: TtaOption,
     #[command(flatten)]
     loading: LoaderOptions,
     #[command(flatten)]
@@ -91,7 +95,7 @@ pub fn run(settings: Settings, split: Split) -> Result<ExitCode> {
     measure_range(&mut card.preprocessing, [&images], None);
     let machine = options.machine.open(&mut settings)?;
     let loader = options.loading.evaluation(&images, &card.preprocessing)?;
-    let classifier = origin.load(card, machine.device())?;
+    let classifier = origin.load(card, machine.device())?.tta(options.tta.tta);
     memory::advise_on_exhaustion();
 
     let trainer = machine.apply(options.evaluation.trainer());

@@ -8,16 +8,27 @@ use crate::train::{Callback, Context, Event, Result};
 const METRIC: &str = "val_top1";
 
 /// Clones share the value.
-#[derive(Clone, Default)]
-pub struct BestTop1(Arc<Mutex<Option<f64>>>);
+#[derive(Clone)]
+pub struct BestTop1 {
+    value: Arc<Mutex<Option<f64>>>,
+    /// Whether only the models that become the best checkpoint count, the latest above all.
+    follows_checkpoint: bool,
+}
 
 impl BestTop1 {
+    pub fn new(follows_checkpoint: bool) -> Self {
+        Self {
+            value: Arc::default(),
+            follows_checkpoint,
+        }
+    }
+
     pub fn get(&self) -> Option<f64> {
         *self.lock()
     }
 
     fn lock(&self) -> MutexGuard<'_, Option<f64>> {
-        self.0.lock().expect("one thread trains")
+        self.value.lock().expect("one thread trains")
     }
 }
 
@@ -25,6 +36,10 @@ impl Callback for BestTop1 {
     fn on_event(&mut self, event: Event, context: &mut Context) -> Result<()> {
         if event == Event::FitStart && context.has_new_validation() {
             *self.lock() = None;
+        } else if event == Event::MetricsReady && self.follows_checkpoint {
+            if context.is_best() {
+                *self.lock() = context.metrics().get(METRIC);
+            }
         } else if event == Event::MetricsReady {
             let seen = [self.get(), context.metrics().get(METRIC)];
             *self.lock() = seen.into_iter().flatten().reduce(f64::max);

@@ -1,7 +1,7 @@
 //! `fit`.
 
 mod best;
-mod freeze;
+mod hints;
 mod refuse;
 mod report;
 mod review;
@@ -14,13 +14,13 @@ use super::evaluate::{self, SplitOption};
 use super::{bench, memory, report_skipped};
 use crate::app::options::{
     AugmentOptions, HostBatchOption, InputOptions, LoaderOptions, ModelOptions, OptimizerOptions,
-    ScheduleOptions, Source,
+    ScheduleOptions, Source, TuningOptions,
 };
 use crate::app::resolve::{Purpose, RecipeOption, Resolved, resolve};
 use crate::cli::{
     MachineOptions, Settings, TrainerOptions, exit_status, note, print_result, value,
 };
-use crate::data::Split;
+use crate::data::{Images, Split};
 use crate::train::{Data, Result};
 use best::BestTop1;
 use review::Review;
@@ -34,9 +34,8 @@ pub struct Options {
     recipe: RecipeOption,
     #[command(flatten)]
     model: ModelOptions,
-    /// Keep the parameters that match this glob as they are; `backbone` is all but the head
-    #[arg(long, value_name = "PATTERN")]
-    freeze: Vec<String>,
+    #[command(flatten)]
+    tuning: TuningOptions,
     #[command(flatten)]
     loading: LoaderOptions,
     /// The share of each class that validates, if DATA has no validation split
@@ -67,10 +66,19 @@ pub struct Options {
 fn for_classifiers(option: Arg) -> Arg {
     match option.get_id().as_str() {
         "monitor" => option.default_value("val_top1"),
-        "epochs" => {
-            option.help("The length of the run, which schedules span; 15 from given weights")
-        }
+        "epochs" => option.value_parser(epochs).help(
+            "The length of the run, which schedules span; 15 from given weights, or the recipe's",
+        ),
         _ => option,
+    }
+}
+
+/// A run may end with `--fit-head`.
+fn epochs(text: &str) -> Result<usize, String> {
+    if text == "0" {
+        Ok(0)
+    } else {
+        value::count(text)
     }
 }
 
@@ -115,6 +123,7 @@ fn train(resolved: Resolved<Options>) -> Result<ExitCode> {
     let (training, validation) = (&images.training, images.validation.as_ref());
     refuse::batch(&options, training, options.machine.replicas()?)?;
     refuse::monitors(&settings, validation.is_some())?;
+    refuse::no_training(&settings)?;
     refuse::classes(&card)?;
     refuse::run_folder(&settings, &data)?;
     let machine = options.machine.open(&mut settings)?;
@@ -130,7 +139,10 @@ fn train(resolved: Resolved<Options>) -> Result<ExitCode> {
         &options.optimizer,
         options.schedule.monitor(&options.trainer),
     )?;
-    let classifier = freeze::apply(origin.transfer(card, machine.device())?, &options.freeze)?;
+    let hint = hints::few_images(&origin, &card, &images);
+    let classifier = origin.transfer(card, machine.device())?;
+    let scored = validation.map_or(0, Images::len);
+    let classifier = (options.tuning).apply(classifier, &settings, loading, (training, scored))?;
     let classifier = options.optimizer.apply(classifier, schedule)?;
     memory::advise_on_exhaustion();
     memory::check_training(
@@ -139,15 +151,20 @@ fn train(resolved: Resolved<Options>) -> Result<ExitCode> {
         &machine,
     )?;
     note(report::plan(&classifier, &images));
+    report::recipe(&settings)
+        .into_iter()
+        .chain(hint)
+        .for_each(note);
 
     let (best, review) = (
-        BestTop1::default(),
+        BestTop1::new(options.trainer.final_margin().is_some()),
         Review::new(&images, input, options.trainer.monitor()),
     );
     let page = review.page();
+    let trainer = options.trainer.trains_at_start(options.tuning.fit_head);
     let trainer = match images.only_shown {
-        true => options.trainer.without_best().trainer(&settings)?,
-        false => options.trainer.trainer(&settings)?.callback(best.clone()),
+        true => trainer.without_best().trainer(&settings)?,
+        false => trainer.trainer(&settings)?.callback(best.clone()),
     };
     // A limit counts batches, so the sample that it leaves depends on their size.
     let limit = settings
@@ -166,11 +183,18 @@ fn train(resolved: Resolved<Options>) -> Result<ExitCode> {
     page.write();
     let fitted = fitted?;
     report_skipped(validation.into_iter().chain([training]));
+    hints::near_chance(&fitted, best.get(), &images, &settings)
+        .into_iter()
+        .for_each(note);
     let result = match settings.wants_json() {
         true => report::as_json(&fitted, best.get()),
-        false => {
-            report::as_text(&fitted, best.get(), images.only_shown, machine.world_size()).into()
-        }
+        false => report::as_text(
+            &fitted,
+            (best.get(), page.best_step()),
+            images.only_shown,
+            machine.world_size(),
+        )
+        .into(),
     };
     print_result(result, fitted.profile.as_ref())?;
     machine.finish()?;

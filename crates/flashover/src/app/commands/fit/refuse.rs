@@ -16,6 +16,16 @@ pub fn classes(card: &ModelCard) -> Result<(), UsageError> {
     Err(UsageError::new(cause).help("DATA should be the folder that holds a folder for each class"))
 }
 
+pub fn no_training(settings: &Settings) -> Result<(), UsageError> {
+    match settings.read::<usize>("epochs") == Some(0) && !settings.is_on("fit_head") {
+        true => Err(
+            UsageError::new("--epochs is 0, so nothing would be trained")
+                .help("give at least 1, or --fit-head to fit the head alone"),
+        ),
+        false => Ok(()),
+    }
+}
+
 /// A run folder among the class folders would pass for a class at the next launch.
 pub fn run_folder(settings: &Settings, data: &ImageData) -> Result<(), UsageError> {
     let out = settings.path("out").or(settings.path("default_root_dir"));
@@ -44,7 +54,7 @@ pub fn batch(options: &Options, training: &Images, replicas: usize) -> Result<()
         let cause = format!("--drop-last leaves no batch of {batch} in {images} training images");
         return Err(UsageError::new(cause).help("lower --batch-size, or give --no-drop-last"));
     }
-    if batch == 1 && options.freeze.is_empty() {
+    if batch == 1 && options.tuning.freeze.is_empty() && !options.tuning.freeze_norm_stats {
         warn("batch norm learns little from batches of one image, with or without accumulation");
     }
     Ok(())

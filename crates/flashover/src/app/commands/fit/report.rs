@@ -3,6 +3,7 @@
 use crate::app::report::page_of;
 use crate::app::resolve::TrainingImages;
 use crate::classifier::ImageClassifier;
+use crate::cli::Settings;
 use crate::data::{Images, path_text, some_of};
 use crate::profile::printable;
 use crate::train::{Fitted, StopReason};
@@ -38,6 +39,39 @@ pub fn plan(classifier: &ImageClassifier, images: &TrainingImages) -> String {
     )
 }
 
+/// What the fine-tuning recipe has come to, with the options that the user gave.
+pub fn recipe(settings: &Settings) -> Option<String> {
+    let text = |key| settings.read::<String>(key).unwrap_or_default();
+    let mut stages = Vec::new();
+    if settings.is_on("fit_head") {
+        stages.push("the head on frozen features".to_owned());
+    }
+    if text("epochs") != "0" {
+        let [epochs, optimizer, lr, decay, augment] =
+            ["epochs", "optimizer", "lr", "layer_decay", "augment"].map(text);
+        let statistics = if settings.is_on("freeze_norm_stats") {
+            "frozen"
+        } else {
+            "updated"
+        };
+        let mean = if settings.is_set("swa") {
+            ", weights averaged"
+        } else {
+            ""
+        };
+        stages.push(format!(
+            "{epochs} epochs of {optimizer} at {lr}, layer decay {decay}, augment {augment}, norm statistics {statistics}{mean}"
+        ));
+    }
+    let balance = if text("class_weights") == "balanced" {
+        "; classes balanced"
+    } else {
+        ""
+    };
+    (text("recipe") == "finetune")
+        .then(|| format!("recipe finetune: {}{balance}", stages.join(", then ")))
+}
+
 pub fn as_json(fitted: &Fitted<ImageClassifier>, best_top1: Option<f64>) -> Value {
     let metrics = METRICS.map(|name| (name.into(), json!(fitted.metrics.get(name))));
     json!({
@@ -54,7 +88,7 @@ pub fn as_json(fitted: &Fitted<ImageClassifier>, best_top1: Option<f64>) -> Valu
 
 pub fn as_text(
     fitted: &Fitted<ImageClassifier>,
-    best_top1: Option<f64>,
+    (best_top1, best_step): (Option<f64>, Option<u64>),
     is_test: bool,
     processes: usize,
 ) -> String {
@@ -68,7 +102,10 @@ pub fn as_text(
         count(fitted.epochs as u64, "epoch"),
         count(fitted.steps, "step"),
     );
-    let mut lines = vec![format!("{ending} after {epochs}, {steps}")];
+    let mut lines = vec![match fitted.steps {
+        0 if !is_paused => "finished fitting the head".into(),
+        _ => format!("{ending} after {epochs}, {steps}"),
+    }];
     let scored = if is_test {
         "test:      "
     } else {
@@ -82,7 +119,13 @@ pub fn as_text(
             ));
         }
     }
-    lines.extend(best_top1.map(|top1| format!("best top-1: {top1:.2}%")));
+    let whose = match best_step {
+        Some(0) if fitted.steps > 0 => {
+            ", before the first epoch: the run folder stands for that model"
+        }
+        _ => "",
+    };
+    lines.extend(best_top1.map(|top1| format!("best top-1: {top1:.2}%{whose}")));
     if let Some(folder) = &fitted.run_dir {
         lines.push(format!("run folder: {}", folder.display()));
         let page = page_of(folder);

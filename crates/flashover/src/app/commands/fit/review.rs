@@ -41,6 +41,11 @@ type Guess = (usize, [u32; 3]);
 pub struct Page(Arc<OnceLock<PathBuf>>);
 
 impl Page {
+    /// The step of the validation behind the best checkpoint.
+    pub fn best_step(&self) -> Option<u64> {
+        Some(Validation::read(self.0.get()?).ok()??.step)
+    }
+
     pub fn write(&self) {
         let Some(folder) = self.0.get().filter(|folder| report::is_run(folder)) else {
             return;

@@ -1,0 +1,134 @@
+//! How training treats the weights that it starts from.
+
+use clap::{Args, ValueEnum};
+
+use super::LoaderOptions;
+use crate::app::resolve::most_for_head;
+use crate::classifier::{FeatureCache, HeadFit, ImageClassifier};
+use crate::cli::{Settings, UsageError, value};
+use crate::data::{Images, available_memory};
+use crate::nn::state::{Pattern, freeze_matching, freeze_statistics, parameter_names};
+use crate::train::Result;
+
+/// No architecture's features take more.
+const FEATURE_BYTES: u64 = 8192 * 4;
+
+#[derive(Args)]
+#[command(next_help_heading = "Fine-tuning")]
+pub struct TuningOptions {
+    /// Keep the parameters that match this glob as they are; `backbone` is all but the head
+    #[arg(long, value_name = "PATTERN")]
+    pub freeze: Vec<String>,
+    /// Have batch norms use and keep their running statistics, while their weights train
+    #[arg(long)]
+    pub freeze_norm_stats: bool,
+    /// First fit the head to convergence, as logistic regression on frozen features
+    #[arg(long)]
+    pub fit_head: bool,
+    /// The L2 penalty of that [default: chosen by cross-validation on the training images]
+    #[arg(long, value_name = "DECAY", value_parser = value::positive)]
+    head_decay: Option<f64>,
+    /// With balanced, each class has the same weight in the training loss, whatever its size
+    #[arg(long, value_name = "KIND", default_value = "none")]
+    class_weights: ClassWeights,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum ClassWeights {
+    None,
+    Balanced,
+}
+
+impl TuningOptions {
+    /// Readies `classifier` to learn from `training`, and to be scored on so many `validation` images.
+    pub fn apply(
+        &self,
+        mut classifier: ImageClassifier,
+        settings: &Settings,
+        loading: &LoaderOptions,
+        (training, validation): (&Images, usize),
+    ) -> Result<ImageClassifier> {
+        let is_head_alone;
+        (classifier, is_head_alone) = freeze(classifier, &self.freeze)?;
+        if self.freeze_norm_stats {
+            classifier = freeze_statistics(classifier);
+        }
+        if self.class_weights == ClassWeights::Balanced {
+            classifier = classifier.balanced(&training.class_counts());
+        }
+
+        let bytes = (training.len() + validation) as u64 * FEATURE_BYTES;
+        let reuses = is_head_alone && bytes <= available_memory().max(1 << 30) / 2;
+        let cache = |images: usize| FeatureCache::new(loading.batch_size.min(images));
+        // Auxiliary heads learn from the layers inside the backbone.
+        let has_use = reuses && has_one_view(settings) && classifier.heads().len() == 1;
+        let has_epochs = settings.read::<usize>("epochs") != Some(0);
+        let of_training = (has_use && has_epochs).then(|| cache(training.len()));
+        let of_validation = (reuses && has_epochs).then(|| cache(validation));
+        classifier = classifier.reuse_features(of_training.clone(), of_validation);
+        if !self.fit_head {
+            return Ok(classifier);
+        }
+
+        let most = most_for_head(classifier.card().num_classes);
+        let limit = epoch_limit(settings, training.len(), loading.batch_size);
+        let sample = training.sample(most.min(limit));
+        let loader = loading.one_pass(&sample, &classifier.card().preprocessing)?;
+        let fit =
+            HeadFit::new(loader).filling(of_training.filter(|_| sample.len() == training.len()));
+        classifier.head_first(match self.head_decay {
+            Some(decay) => fit.decay(decay),
+            None => fit,
+        })
+    }
+}
+
+/// Whether a training image has the same pixels in every epoch.
+fn has_one_view(settings: &Settings) -> bool {
+    let is_off = |key| settings.read(key) == Some(0.0);
+    (settings.read::<String>("augment")).is_some_and(|it| it == "none")
+        && is_off("mixup")
+        && is_off("cutmix")
+}
+
+/// How many of so many `images` an epoch reads, in a run that is only a trial.
+fn epoch_limit(settings: &Settings, images: usize, batch_size: usize) -> usize {
+    let key = "limit_train_batches";
+    match (settings.read::<usize>(key), settings.read::<f64>(key)) {
+        _ if ["fast_dev_run", "prof", "trace"]
+            .iter()
+            .any(|it| settings.is_on(it)) =>
+        {
+            batch_size
+        }
+        (Some(batches), _) => batches.saturating_mul(batch_size).max(1),
+        (_, Some(share)) => ((images as f64 * share) as usize).max(batch_size),
+        _ => images,
+    }
+}
+
+/// Also returns whether the whole backbone is frozen.
+fn freeze(mut classifier: ImageClassifier, patterns: &[String]) -> Result<(ImageClassifier, bool)> {
+    let names = parameter_names(&classifier);
+    let mut trainable = names.clone();
+    for text in patterns {
+        let is_backbone = text == "backbone";
+        let heads = format!("{{{}}}", classifier.heads().join(","));
+        let pattern = Pattern::new(if is_backbone { &heads } else { text })?;
+        let is_frozen = |name: &str| pattern.matches(name) != is_backbone;
+        if !names.iter().any(|name| is_frozen(name)) {
+            let mut layers: Vec<_> = names.iter().filter_map(|n| n.split('.').next()).collect();
+            layers.dedup();
+            let error = UsageError::new(format!("--freeze {text} matches no parameter"));
+            let help = format!("their names begin with {}", layers.join(", "));
+            return Err(error.help(help).into());
+        }
+        trainable.retain(|name| !is_frozen(name));
+        classifier = freeze_matching(classifier, is_frozen);
+    }
+    if trainable.is_empty() {
+        let error = UsageError::new("--freeze leaves no parameter to train");
+        return Err(error.help("--freeze backbone trains the head alone").into());
+    }
+    Ok((classifier, patterns.iter().any(|it| it == "backbone")))
+}
