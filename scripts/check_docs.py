@@ -68,13 +68,21 @@ def run(command: list[str], folder: Path) -> None:
 
 
 def write_files(folder: Path, cache: Path) -> None:
-    """The images and weights that the examples name. Pretrained weights are random stand-ins."""
+    """The files that the examples name. Pretrained weights are random stand-ins."""
     classes = [f"{data}/{name}" for data in ("flowers", "photos") for name in ("rose", "tulip")]
     classes += [f"imagenet/{split}/n0{i}" for split in ("train", "val") for i in (1, 2)]
     images = [f"{name}/{index}.jpg" for name in classes for index in range(4)]
+    images += [f"kaggle/{split}_images/{i}.jpg" for split in ("train", "test") for i in range(8)]
     for name in [*images, "tulip.jpg", "photo.jpg"]:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(b"P6 80 72 255\n" + random.randbytes(80 * 72 * 3))
+    for name, header, labels in [
+        ("kaggle/train.csv", "id,breed", ["pug", "collie"]),
+        ("kaggle/sample_submission.csv", "id,breed", ["pug", "pug"]),
+        ("tagged.csv", "id,tags", ["pug;grass", "grass"]),
+    ]:
+        rows = [f"{i},{labels[i % 2]}" for i in range(8)]
+        (folder / name).write_text("\n".join([header, *rows]))
 
     (cache / "weights/timm").mkdir(parents=True)
     for name in ("resnet18", "resnet50"):

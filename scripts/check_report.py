@@ -5,6 +5,7 @@ wider than its window, and on a name that has not stayed text.
 """
 
 import argparse
+import csv
 import random
 import shutil
 import subprocess
@@ -45,11 +46,17 @@ def write_pages(flashover: Path, scratch: Path) -> dict[str, tuple[Path, int]]:
     run(*FIT.split(), "two", "-b8", "--out", "two-run", "--image-size=66", "--epochs=1")
     run(*FIT.split(), "few", "-b8", "--out", MARKUP[0], "--profiler", "ops")
     run(*FIT.split(), "many", "-b250", "--out", "many-run")
+    with (scratch / "tags.csv").open("w") as file:
+        paths = sorted((scratch / "few").rglob("*.png"))
+        rows = [[path, "|".join(MARKUP[: 1 + at % 3][-2:])] for at, path in enumerate(paths)]
+        csv.writer(file).writerows([["path", "tags"], *rows])
+    run(*FIT.split(), "tags.csv", "-b8", "--multi-label", "--folds=2", "--out", "folds-run")
     run("report", "two-run", MARKUP[0], "many-run")
     return {
         "two": (scratch / "two-run/report.html", 3),
         "few": (scratch / MARKUP[0] / "report.html", 3),
         "many": (scratch / "many-run/report.html", 3),
+        "folds": (scratch / "folds-run/report.html", 6),
         "all": (scratch / "report.html", 6),
     }
 
@@ -70,7 +77,8 @@ def faults(browser: Browser, file: Path, charts: int, screenshot: Path | None) -
         "the page alone is loaded": sum(not url.startswith("data:") for url in requests) == 1,
         "every chart is there": page.locator("svg:has(polyline)").count() == charts,
         "every file was read": page.locator(".problem").count() == 0,
-        "there is a matrix": page.locator(".matrix, .map").count() > 0,
+        "there is a matrix": page.locator(".matrix, .map, .tags").count() > 0,
+        "it says what was learned": page.locator("#findings .score").count() > 0,
         "there is a verdict": page.locator(".verdict p").count() > 0,
         "there are mistakes": page.locator(".gallery img").count() > 0,
         "pictures decode": page.evaluate("[...document.images].every(i => i.naturalWidth > 0)"),

@@ -2,7 +2,8 @@
 //!
 //! `cargo bench -p flashover-data --bench listing`. It writes 5 GB of small files into a temporary
 //! folder, and times listing them, hashing them, holding out a tenth and making the run's record.
-//! Memory is the process's peak resident size, which only Linux reports here.
+
+mod common;
 
 use std::error::Error;
 use std::fs;
@@ -35,16 +36,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         let division = Division::new(&ImageData::open(root.path())?, Split::Train, 0.1, &nothing)?;
         let record = DataRecord::new(&division, &nothing).to_bytes().len() as f64 / 1e6;
         let all = start.elapsed().as_secs_f64();
-        let peak = peak_megabytes().map_or("?".into(), |peak| peak.to_string());
+        let peak = common::peak_megabytes();
         println!("{files:>9} {listing:>8.2} {all:>8.2} {peak:>8} {record:>10.1}");
     }
     Ok(())
-}
-
-fn peak_megabytes() -> Option<u64> {
-    let status = fs::read_to_string("/proc/self/status").ok()?;
-    let line = status
-        .lines()
-        .find_map(|line| line.strip_prefix("VmHWM:"))?;
-    Some(line.trim_end_matches("kB").trim().parse::<u64>().ok()? * 1024 / 1_000_000)
 }

@@ -45,10 +45,11 @@ mod record;
 mod resize;
 mod simd;
 mod source;
+mod table;
 mod text;
 pub mod transform;
 
-pub use check::{Problem, ProblemKind, Report, check};
+pub use check::{Problem, ProblemKind, Report, Suspicion, check, check_closely};
 pub use dataset::Dataset;
 pub use decode::{Decoding, ValueRange};
 pub use error::{BoxError, Error, Result};
@@ -63,5 +64,8 @@ pub use raster::{Image, Rect};
 pub use record::{Changes, DataRecord, Division};
 pub use resize::Interpolation;
 pub use source::{ImageData, Split, download};
+#[doc(hidden)]
+pub use table::{ColumnNames, Submission, is_formula};
+pub use table::{OnBadRow, OpenOptions, Tags};
 pub use text::{class_key, path_text, some_of};
 pub use transform::{Augment, BoxTransform, Preprocessing, Transform};

@@ -44,7 +44,7 @@ mod manual {
             mod $page {}
         )*};
     }
-    pages!(checkpoints cli data finetuning gpu library lightning models performance precision profiler weights);
+    pages!(checkpoints cli data finetuning gpu library lightning models performance precision profiler tables weights);
 
     #[doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]
     mod readme {}

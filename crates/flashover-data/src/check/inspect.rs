@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 
+use super::likeness::Thumbnail;
 use super::{Problem, ProblemKind};
 use crate::decode::{Encoded, Format, with_bytes};
 use crate::images::Store;
@@ -13,8 +14,8 @@ use crate::{BoxError, Dataset, Decoding, LazyImage, Result, SampleRng, ValueRang
 pub(super) type Fingerprint = [u8; 16];
 
 pub(super) struct Inspection {
-    pub item: usize,
     pub fingerprint: Option<Fingerprint>,
+    pub thumbnail: Option<Thumbnail>,
     pub problems: Vec<Problem>,
 }
 
@@ -22,6 +23,7 @@ pub(super) struct Inspection {
 pub(super) struct Inspector {
     pub store: Arc<Store>,
     pub items: Vec<usize>,
+    pub wants_thumbnails: bool,
 }
 
 impl Dataset for Inspector {
@@ -35,16 +37,19 @@ impl Dataset for Inspector {
         let item = self.items[index];
         let path = self.store.path(item);
         let mut problems = Vec::new();
-        let mut note = |kind, message| {
-            problems.push(Problem {
-                path: path.clone(),
-                kind,
-                message,
-            })
+        let mut note = |kind, message| problems.push(Problem::new(kind, path.clone(), message));
+        let mut thumbnail = None;
+        let mut shrink = |image: LazyImage| {
+            thumbnail = (self.wants_thumbnails)
+                .then(|| Thumbnail::of(image))
+                .transpose()?;
+            Ok(())
         };
         let name = path.display();
         let fingerprint = match &*self.store {
-            Store::Packed(packed) => Ok(fingerprint(packed.size, packed.planes(item))),
+            Store::Packed(packed) => (self.store)
+                .open(item, Decoding::PLAIN, |image| shrink(LazyImage(image)))
+                .map(|()| fingerprint(packed.size, packed.planes(item))),
             Store::Files { .. } => with_bytes(&path, |bytes| {
                 if let (Some(named), Ok(found)) = (Format::named_by(&path), Format::of(bytes))
                     && named != found
@@ -67,6 +72,7 @@ impl Dataset for Inspector {
                     );
                 }
                 let image = LazyImage(&file).decode()?;
+                shrink((&image).into())?;
                 Ok(fingerprint(image.size(), image.pixels()))
             }),
         };
@@ -74,8 +80,8 @@ impl Dataset for Inspector {
             .map_err(|error| note(ProblemKind::Unreadable, error.one_line()))
             .ok();
         Ok(Inspection {
-            item,
             fingerprint,
+            thumbnail,
             problems,
         })
     }

@@ -8,6 +8,8 @@ use crate::{Error, Image, Result};
 pub(super) struct Labelled {
     pub image: Image,
     pub label: usize,
+    /// If an image may have any number.
+    pub tags: Option<Box<[usize]>>,
     pub index: usize,
 }
 
@@ -17,6 +19,7 @@ pub struct PixelBatch {
     pub(super) pixels: Vec<u8>,
     shape: [usize; 4],
     labels: Vec<usize>,
+    tags: Option<Vec<Box<[usize]>>>,
     indices: Vec<usize>,
     /// The share of each image that is its own. The rest is from the image before it.
     pub(super) own_share: f32,
@@ -38,6 +41,7 @@ impl PixelBatch {
             shape,
             indices: (0..labels.len()).collect(),
             labels,
+            tags: None,
             own_share: 1.0,
         })
     }
@@ -58,6 +62,7 @@ impl PixelBatch {
         let labels = samples.iter().map(|sample| sample.label).collect();
         Ok(Self {
             indices: samples.iter().map(|sample| sample.index).collect(),
+            tags: samples.iter().map(|sample| sample.tags.clone()).collect(),
             ..Self::new(pixels, [samples.len(), height, width, 3], labels)?
         })
     }
@@ -75,6 +80,19 @@ impl PixelBatch {
     /// Each image's own label. In a mixed batch, train on [`targets`](Self::targets).
     pub fn labels(&self) -> &[usize] {
         &self.labels
+    }
+
+    /// Whether an image has any number of tags, in place of one class.
+    pub fn is_multi_label(&self) -> bool {
+        self.tags.is_some()
+    }
+
+    /// The classes of one of the images, in order: its tags, or its one label.
+    pub fn tags(&self, image: usize) -> &[usize] {
+        match &self.tags {
+            Some(tags) => &tags[image],
+            None => std::slice::from_ref(&self.labels[image]),
+        }
     }
 
     /// Each image's place among the [`Images`](crate::Images) that it was loaded from. In a batch
@@ -99,6 +117,7 @@ impl PixelBatch {
     }
 
     /// Each image's class probabilities, as `[images, classes]`, with mixing and smoothing applied.
+    /// Each of an image's tags counts as fully as a label does.
     ///
     /// # Panics
     /// If a label is not below `classes`.
@@ -106,8 +125,10 @@ impl PixelBatch {
         let mut targets = vec![label_smoothing / classes as f32; self.len() * classes];
         for (image, row) in targets.chunks_exact_mut(classes).enumerate() {
             let before = (image + self.len() - 1) % self.len();
-            row[self.labels[image]] += (1.0 - label_smoothing) * self.own_share;
-            row[self.labels[before]] += (1.0 - label_smoothing) * (1.0 - self.own_share);
+            for (source, share) in [(image, self.own_share), (before, 1.0 - self.own_share)] {
+                let classes = self.tags(source).iter();
+                classes.for_each(|&class| row[class] += (1.0 - label_smoothing) * share);
+            }
         }
         targets
     }

@@ -28,12 +28,13 @@ impl Images {
             }
             files.extend(found);
         }
-        let names = files.iter().map(|file| path_text(file)).collect();
-        let labels = 0..files.len();
-        Ok(Self::new(
-            Store::Files { root, paths: files },
-            labels,
-            names,
-        ))
+        Ok(Self::of_files(files))
+    }
+
+    pub(crate) fn of_files(files: Vec<impl Into<Box<Path>>>) -> Self {
+        let paths: Vec<Box<Path>> = files.into_iter().map(Into::into).collect();
+        let names = paths.iter().map(|file| path_text(file)).collect();
+        let (labels, root) = (0..paths.len(), PathBuf::new());
+        Self::new(Store::Files { root, paths }, labels, names)
     }
 }

@@ -4,6 +4,7 @@ mod batch;
 mod builder;
 mod cache;
 mod fingerprint;
+mod groups;
 mod loose;
 mod memory;
 mod mix;
@@ -16,6 +17,7 @@ use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
+use crate::random::stable_hash;
 use crate::text::{class_key, nearest, some_names};
 use crate::{Error, Result, Transform};
 pub use batch::PixelBatch;
@@ -33,6 +35,11 @@ pub struct Images {
     pub(crate) store: Arc<Store>,
     pub(crate) samples: Arc<[Sample]>,
     classes: Arc<[String]>,
+    /// The sorted classes of each item of the store, if an image may have any number.
+    tags: Option<Arc<[Box<[usize]>]>>,
+    /// The group of each item of the store.
+    groups: Option<Arc<[u32]>>,
+    is_from_table: bool,
     /// Those of all items of the store, once they are wanted.
     fingerprints: Arc<OnceLock<Box<[Fingerprint]>>>,
     /// The items that loaders have skipped.
@@ -43,6 +50,7 @@ pub struct Images {
 pub(crate) struct Sample {
     /// Its place in the store.
     pub item: usize,
+    /// Of several tags the rarest, and 0 for none.
     pub label: usize,
 }
 
@@ -60,8 +68,34 @@ impl Images {
                 .map(|(item, label)| Sample { item, label })
                 .collect(),
             classes,
+            tags: None,
+            groups: None,
+            is_from_table: false,
             fingerprints: Arc::default(),
             skipped: Arc::default(),
+        }
+    }
+
+    /// Every item of `store`, each with its sorted tags.
+    pub(crate) fn tagged(store: Store, tags: Vec<Box<[usize]>>, classes: Arc<[String]>) -> Self {
+        let mut counts = vec![0; classes.len()];
+        tags.iter().flatten().for_each(|&tag| counts[tag] += 1);
+        let rarest = tags
+            .iter()
+            .map(|own| own.iter().min_by_key(|&&tag| counts[tag]));
+        let images = Self::new(store, rarest.map(|it| it.copied().unwrap_or(0)), classes);
+        Self {
+            tags: Some(tags.into()),
+            ..images
+        }
+    }
+
+    /// As the rows of a table, which may give each its group.
+    pub(crate) fn of_table(self, groups: Option<Vec<u32>>) -> Self {
+        Self {
+            is_from_table: true,
+            groups: groups.map(Into::into),
+            ..self
         }
     }
 
@@ -80,15 +114,48 @@ impl Images {
         &self.classes
     }
 
-    /// Each image's label, in order.
+    /// Each image's label, in order. Of an image's [`tags`](Self::tags) it is the rarest, or 0.
     pub fn labels(&self) -> impl ExactSizeIterator<Item = usize> {
         self.samples.iter().map(|sample| sample.label)
+    }
+
+    /// Whether an image has any number of tags, in place of one class.
+    pub fn is_multi_label(&self) -> bool {
+        self.tags.is_some()
+    }
+
+    /// The classes of the image at `index`, in order: its tags, or its one label.
+    pub fn tags(&self, index: usize) -> &[usize] {
+        let sample = &self.samples[index];
+        match &self.tags {
+            Some(tags) => &tags[sample.item],
+            None => std::slice::from_ref(&sample.label),
+        }
+    }
+
+    /// Each image's label, or a hash of its tags, which records store.
+    pub(crate) fn label_ids(&self) -> impl Iterator<Item = u32> {
+        (0..self.len()).map(|index| match self.tags(index) {
+            &[only] => only as u32,
+            tags => {
+                let bytes = tags.iter().flat_map(|&tag| (tag as u32).to_le_bytes());
+                // Above any class's number.
+                stable_hash(bytes) as u32 | 1 << 31
+            }
+        })
+    }
+
+    /// A number for each image that is equal within a group, if a table has given groups.
+    pub fn groups(&self) -> Option<impl Iterator<Item = u32>> {
+        let groups = self.groups.as_ref()?;
+        Some(self.samples.iter().map(|sample| groups[sample.item]))
     }
 
     /// How many images each class has.
     pub fn class_counts(&self) -> Vec<usize> {
         let mut counts = vec![0; self.classes.len()];
-        self.labels().for_each(|label| counts[label] += 1);
+        let tags = (0..self.len()).flat_map(|index| self.tags(index));
+        tags.for_each(|&class| counts[class] += 1);
         counts
     }
 
@@ -104,19 +171,27 @@ impl Images {
         let places: HashMap<_, _> = classes.iter().map(|it| class_key(it)).zip(0..).collect();
         let place = |name: &String| places.get(&*class_key(name));
         let labels: Vec<_> = self.classes.iter().map(place).collect();
-        let relabel = |sample: &Sample| match labels[sample.label] {
-            Some(&label) => Ok(Sample { label, ..*sample }),
-            None => {
-                let (origin, name) = (self.store.origin().display(), &self.classes[sample.label]);
-                let cause = format!("{origin} has the class {name:?}, which the model lacks");
-                Err(Error::bad_input(cause).help(match nearest(name, classes) {
-                    Some(near) => format!("the model has {near:?}"),
-                    None => format!("the model has {}", some_names(classes)),
-                }))
-            }
+        let mut used = (0..self.len()).flat_map(|index| self.tags(index));
+        if let Some(&lacking) = used.find(|&&class| labels[class].is_none()) {
+            let (origin, name) = (self.store.origin().display(), &self.classes[lacking]);
+            let cause = format!("{origin} has the class {name:?}, which the model lacks");
+            return Err(Error::bad_input(cause).help(match nearest(name, classes) {
+                Some(near) => format!("the model has {near:?}"),
+                None => format!("the model has {}", some_names(classes)),
+            }));
+        }
+        let relabel = |sample: &Sample| Sample {
+            label: labels[sample.label].copied().unwrap_or(0),
+            ..*sample
+        };
+        let retag = |tags: &[usize]| {
+            let mut tags = Vec::from_iter(tags.iter().filter_map(|&tag| labels[tag].copied()));
+            tags.sort_unstable();
+            tags.into()
         };
         Ok(Self {
-            samples: self.samples.iter().map(relabel).collect::<Result<_>>()?,
+            samples: self.samples.iter().map(relabel).collect(),
+            tags: (self.tags.as_ref()).map(|all| all.iter().map(|it| retag(it)).collect()),
             classes: classes.into(),
             ..self.clone()
         })

@@ -62,6 +62,7 @@ impl Reader {
                 return Ok(Some(Labelled {
                     image,
                     label,
+                    tags: (images.is_multi_label()).then(|| images.tags(index).into()),
                     index,
                 }));
             }

@@ -19,7 +19,11 @@ impl Images {
     }
 
     /// The images at these places, in this order.
-    pub(crate) fn select(&self, indices: impl IntoIterator<Item = usize>) -> Self {
+    ///
+    /// # Panics
+    /// If there is no such place.
+    #[must_use]
+    pub fn select(&self, indices: impl IntoIterator<Item = usize>) -> Self {
         Self {
             samples: indices.into_iter().map(|at| self.samples[at]).collect(),
             skipped: Arc::default(),
@@ -50,15 +54,19 @@ impl Images {
     pub(crate) fn hold_out(&self, share: f64, eligible: impl Fn(Fingerprint) -> bool) -> [Self; 2] {
         #[derive(Clone, Copy, PartialEq)]
         enum Copies {
-            Labelled(usize),
+            Labelled(u32),
             /// An image with two labels cannot say whether a model is right.
             Conflicting,
             Counted,
             Held,
         }
+        if self.groups.is_some() {
+            let is_held = self.held_out_groups(share, eligible);
+            return [false, true].map(|side| self.filter(is_held.iter().map(|&it| it == side)));
+        }
         let fingerprints: Vec<_> = self.fingerprints().collect();
         let mut groups = HashMap::with_capacity(self.len());
-        for (&fingerprint, label) in fingerprints.iter().zip(self.labels()) {
+        for (&fingerprint, label) in fingerprints.iter().zip(self.label_ids()) {
             let group = groups.entry(fingerprint).or_insert(Copies::Labelled(label));
             if *group != Copies::Labelled(label) {
                 *group = Copies::Conflicting;
@@ -84,7 +92,8 @@ impl Images {
     /// Images that are mixed already, as CIFAR's are, keep their order.
     pub fn interleaved(&self) -> Self {
         let runs = self.samples.chunk_by(|a, b| a.label == b.label).count();
-        if runs > self.classes.len() {
+        // A table's rows may be sorted in ways that do not show here.
+        if runs > self.classes.len() && !self.is_from_table {
             return self.clone();
         }
         let mut places = Vec::with_capacity(self.len());
@@ -105,6 +114,12 @@ impl Images {
 
     /// These images, followed by `other`, which has the same classes.
     pub(crate) fn chain(&self, other: &Self) -> Result<Self> {
+        if Arc::ptr_eq(&self.store, &other.store) {
+            return Ok(Self {
+                samples: [&self.samples[..], &other.samples].concat().into(),
+                ..self.select([])
+            });
+        }
         let store = match (&*self.store, &*other.store) {
             (Store::Packed(first), Store::Packed(second)) => {
                 if (first.size, first.channels) != (second.size, second.channels) {

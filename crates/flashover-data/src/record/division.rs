@@ -1,5 +1,7 @@
 //! Which images train a new run, and which validate it.
 
+use std::collections::HashSet;
+
 use super::DataRecord;
 use crate::images::held_out_count;
 use crate::{Error, ImageData, Images, Result, Split};
@@ -39,10 +41,37 @@ impl Division {
         };
         if division.validation.is_none() && division.already_trained == 0 {
             let origin = all.store.origin().display();
+            if all.groups().is_some() {
+                let cause = format!(
+                    "no group of {origin} can be spared for validation: a class would be left without training images"
+                );
+                let help =
+                    "name another column with --group-column, or `none`; or use `--val-split 0`";
+                return Err(Error::bad_input(cause).help(help));
+            }
             let cause = format!("no class of {origin} has an image to spare for validation");
             return Err(Error::bad_input(cause).help("add images, or use `--val-split 0`"));
         }
         Ok(division)
+    }
+
+    /// Validates on one `fold` of the training split, less any image that has trained the weights of
+    /// `earlier`, and trains on the rest.
+    pub fn of_fold(
+        data: &ImageData,
+        [fold, folds]: [usize; 2],
+        earlier: &DataRecord,
+    ) -> Result<Self> {
+        let all = data.split(Split::Train)?;
+        let of_images = all.folds(folds)?;
+        let held = all.filter(of_images.iter().map(|&it| it == fold));
+        let validation = earlier.untrained(&held);
+        let items: HashSet<_> = validation.samples.iter().map(|it| it.item).collect();
+        let rest = all.filter(all.samples.iter().map(|it| !items.contains(&it.item)));
+        Ok(Self {
+            already_trained: held.len() - validation.len(),
+            ..Self::of([rest, validation], Split::Train)
+        })
     }
 
     /// That of a run of format 1, which stored its share and no record. Its test split validated

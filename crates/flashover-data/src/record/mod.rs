@@ -38,7 +38,7 @@ enum Role {
 }
 
 /// What an image has done for a model.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Seen {
     Trained,
     Validated,
@@ -60,11 +60,11 @@ impl Entry {
 }
 
 fn entries_of(images: &Images, role: Role) -> impl Iterator<Item = Entry> {
-    let labelled = images.fingerprints().zip(images.labels());
+    let labelled = images.fingerprints().zip(images.label_ids());
     labelled.map(move |(fingerprint, label)| Entry {
         fingerprint,
         role,
-        label: label as u32,
+        label,
     })
 }
 
@@ -104,23 +104,59 @@ impl DataRecord {
     }
 
     /// Parts `images` into those that have trained the model, those that have only validated it,
-    /// and the rest.
+    /// and the rest. An image goes with the others of its group.
     pub fn sort(&self, images: &Images) -> [Images; 3] {
         // Weights that record nothing cost no reading.
-        let seen: Vec<_> = match self.entries.is_empty() {
+        let mut seen: Vec<_> = match self.entries.is_empty() {
             true => vec![Seen::Never; images.len()],
             false => images.fingerprints().map(|it| self.seen(it)).collect(),
         };
+        images.least_of_groups(&mut seen);
         [Seen::Trained, Seen::Validated, Seen::Never]
             .map(|kind| images.filter(seen.iter().map(|&it| it == kind)))
     }
 
-    /// The `images` that have not trained the model.
+    /// The `images` that have not trained the model, nor has another of them in their group.
     pub fn untrained(&self, images: &Images) -> Images {
-        match self.entries.is_empty() {
-            true => images.clone(),
-            false => images.filter(images.fingerprints().map(|it| !self.has_trained(it))),
+        if self.entries.is_empty() {
+            return images.clone();
         }
+        let mut flags = Vec::from_iter(images.fingerprints().map(|it| !self.has_trained(it)));
+        images.least_of_groups(&mut flags);
+        images.filter(flags)
+    }
+
+    /// That of the mean of several models, which has seen what any of them has.
+    pub fn union(records: impl IntoIterator<Item = Self>) -> Self {
+        let mut all = Self::default();
+        for record in records {
+            all.entries
+                .extend(record.entries.iter().map(|it| it.earlier()));
+            all.entries.sort();
+            all = all.without_labels();
+        }
+        all
+    }
+
+    /// A hash of `images`, with their labels and groups, in any order.
+    pub fn id_of(images: &Images) -> u64 {
+        let mut groups: Vec<_> = images.fingerprints().collect();
+        images.least_of_groups(&mut groups);
+        let entries = entries_of(images, Role::Trains).zip(groups);
+        let hash = |(entry, group): (Entry, u64)| {
+            let parts = [entry.fingerprint, entry.label.into(), group];
+            xxhash_rust::xxh3::xxh3_64(parts.map(u64::to_le_bytes).as_flattened())
+        };
+        entries.map(hash).fold(0, u64::wrapping_add)
+    }
+
+    /// How many training images have a copy with another label.
+    pub fn conflicts(&self) -> usize {
+        let copies = self
+            .entries
+            .chunk_by(|a, b| (a.fingerprint, a.role) == (b.fingerprint, b.role));
+        let differ = |all: &&[Entry]| all[0].role == Role::Trains && all[0] != all[all.len() - 1];
+        copies.filter(differ).map(<[_]>::len).sum()
     }
 
     /// A hash of the validation images and their labels.

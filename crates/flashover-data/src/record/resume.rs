@@ -62,7 +62,8 @@ impl DataRecord {
         entries.partition_point(|it| it.role <= role) - entries.partition_point(|it| it.role < role)
     }
 
-    /// What each of `images` does. A new copy of a held-out image does nothing.
+    /// What each of `images` does. A new copy of a held-out image does nothing, nor does a new
+    /// image of a held-out group.
     fn roles_of(&self, images: &Images) -> Vec<Option<Role>> {
         let entries: Vec<_> = entries_of(images, Role::Validates).collect();
         let mut roles = vec![Some(Role::Trains); images.len()];
@@ -90,6 +91,13 @@ impl DataRecord {
                 roles[index] = Some(Role::Validates);
             } else if !self.has_trained(fingerprint) {
                 roles[index] = None;
+            }
+        }
+        let mut may_train = Vec::from_iter(roles.iter().map(|&it| it != Some(Role::Validates)));
+        images.least_of_groups(&mut may_train);
+        for ((role, entry), may_train) in roles.iter_mut().zip(entries).zip(may_train) {
+            if *role == Some(Role::Trains) && !may_train && !self.has_trained(entry.fingerprint) {
+                *role = None;
             }
         }
         roles

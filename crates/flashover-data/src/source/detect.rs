@@ -5,20 +5,28 @@ use std::fs;
 use std::path::Path;
 
 use super::{ImageData, cifar, folders, idx, layout};
-use crate::{Error, Result};
+use crate::{Error, OpenOptions, Result, class_key, table};
 
 type Open = fn(&Path) -> Result<ImageData>;
 
-/// `known` has the keys of the classes that the folders are expected to have, if any are.
-pub(super) fn open(path: &Path, known: &HashSet<String>) -> Result<ImageData> {
+pub(super) fn open(path: &Path, options: &OpenOptions) -> Result<ImageData> {
     let metadata = fs::metadata(path).map_err(|cause| {
         Error::reading(path, cause).help(
-            "DATA is a folder, a CIFAR archive, or one of demo, cifar10, cifar100, mnist and fashion-mnist",
+            "DATA is a folder, a table, a CIFAR archive, or one of demo, cifar10, cifar100, mnist and fashion-mnist",
         )
     })?;
     if !metadata.is_dir() {
-        return open_file(path);
+        return open_file(path, options);
     }
+    let known = options.classes.iter().map(|it| class_key(it).into());
+    match open_folders(path, &known.collect()) {
+        Ok(data) if data.is_packed() => Ok(data),
+        folders => table::open_folder(path, folders, options),
+    }
+}
+
+/// `known` has the keys of the classes that the folders are expected to have, if any are.
+fn open_folders(path: &Path, known: &HashSet<String>) -> Result<ImageData> {
     if let Some(open) = packed_format(path) {
         return open(path);
     }
@@ -44,7 +52,7 @@ pub(super) fn open(path: &Path, known: &HashSet<String>) -> Result<ImageData> {
     }
     match nested.as_slice() {
         [] => match layout::wrapper(path, &names) {
-            Some(inner) => open(&inner, known),
+            Some(inner) => open_folders(&inner, known),
             None => layout::open_classes(path, known),
         },
         [(open, child)] => open(child),
@@ -70,7 +78,10 @@ fn packed_format(folder: &Path) -> Option<Open> {
     }
 }
 
-fn open_file(path: &Path) -> Result<ImageData> {
+fn open_file(path: &Path, options: &OpenOptions) -> Result<ImageData> {
+    if table::is_table(path) {
+        return table::open_file(path, options);
+    }
     let name = path
         .file_name()
         .unwrap_or_default()
@@ -82,7 +93,10 @@ fn open_file(path: &Path) -> Result<ImageData> {
     {
         return cifar::open_archive(path);
     }
-    let cause = format!("{} is neither a folder nor a CIFAR archive", path.display());
+    let cause = format!(
+        "{} is neither a folder nor a CIFAR archive nor a table",
+        path.display()
+    );
     Err(Error::bad_input(cause)
-        .help("unpack it if it is an archive, and name the data set's folder"))
+        .help("unpack an archive and name its folder, or save a spreadsheet as CSV"))
 }

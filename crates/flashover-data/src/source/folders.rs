@@ -170,6 +170,10 @@ pub(crate) fn files_of(folder: &Path) -> impl Iterator<Item = Result<PathBuf>> {
     })
 }
 
+pub(crate) fn has_images(folder: &Path) -> bool {
+    files_of(folder).any(|file| file.is_ok_and(|file| is_image(&file)))
+}
+
 /// The name decides, so that listing opens no file. Only one with no extension is looked into.
 pub(crate) fn is_image(path: &Path) -> bool {
     match path.extension() {

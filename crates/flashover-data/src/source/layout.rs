@@ -4,13 +4,13 @@ use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::folders::{classes_in, files_of, is_image, no_classes, subfolders};
-use super::{ImageData, Part};
+use super::folders::{classes_in, has_images, no_classes, subfolders};
+use super::{ImageData, Part, SPLITS, Split};
 use crate::decode::Format;
 use crate::text::{class_key, some_names};
 use crate::{Error, Result};
 
-/// In the order of [`Split`](super::Split), the likeliest first.
+/// In the order of [`Split`], the likeliest first.
 const SPLIT_WORDS: [&[&str]; 3] = [
     &["train", "training"],
     &[
@@ -60,8 +60,9 @@ fn split_named(name: &str) -> Option<(usize, usize)> {
 
 const IN_A_PHRASE: usize = usize::MAX;
 
-fn has_images(folder: &Path) -> bool {
-    files_of(folder).any(|file| file.is_ok_and(|file| is_image(&file)))
+/// The split that the name of a file or a folder, or a cell, stands for.
+pub(crate) fn split_of(name: &str) -> Option<Split> {
+    Some(SPLITS[split_named(name)?.0])
 }
 
 /// How many images lie in `folder` itself.

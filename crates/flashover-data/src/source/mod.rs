@@ -13,11 +13,14 @@ use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 
 use crate::choice::choice;
-use crate::{DataRecord, Division, Error, Images, Result, class_key};
+use crate::images::Store;
+use crate::table::{self, Table};
+use crate::{ColumnNames, DataRecord, Division, Error, Images, OpenOptions, Result};
 use download::{Downloader, Published};
+pub(crate) use layout::split_of;
 
 const DEMO: &str = "demo";
-const SPLITS: [Split; 3] = [Split::Train, Split::Validation, Split::Test];
+pub(crate) const SPLITS: [Split; 3] = [Split::Train, Split::Validation, Split::Test];
 
 choice! {
     /// A part of a data set.
@@ -42,6 +45,7 @@ pub struct ImageData {
     /// Whether it still lacks a validation split of its own, and none has been held out.
     needs_hold_out: bool,
     warnings: Vec<String>,
+    table: Option<Arc<Table>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -65,6 +69,7 @@ impl ImageData {
     /// - a folder with `train/` and `val/` or `test/`, under any of their usual names, each with a
     ///   folder for each class;
     /// - a folder of class folders;
+    /// - a CSV, TSV or JSON Lines table of images and labels, or a folder with one;
     /// - a folder that only wraps one of these, as an archive leaves it;
     /// - CIFAR-10 or CIFAR-100 in either edition: the folder, its parent or the `.tar.gz`;
     /// - a folder of IDX files, gzipped or not, or its parent;
@@ -78,17 +83,27 @@ impl ImageData {
     /// Like [`open`](Self::open), but folders that are named like `classes` are class folders,
     /// whatever else they look like.
     pub fn open_with_classes(data: impl AsRef<Path>, classes: &[String]) -> Result<Self> {
-        let data = data.as_ref();
-        let known = &classes.iter().map(|it| class_key(it).into()).collect();
-        if data.as_os_str() == DEMO {
-            return Ok(Self {
+        let options = OpenOptions {
+            classes: classes.into(),
+            ..OpenOptions::default()
+        };
+        Self::open_with(data, &options)
+    }
+
+    /// Like [`open`](Self::open), with a say in how a table is read.
+    pub fn open_with(data: impl AsRef<Path>, options: &OpenOptions) -> Result<Self> {
+        let path = data.as_ref();
+        let data = match Published::named(path) {
+            _ if path.as_os_str() == DEMO => Self {
                 kind: Kind::Demo,
                 ..idx::demo()?
-            });
-        }
-        match Published::named(data) {
-            Some(published) => detect::open(&Downloader::from_env()?.fetch(published)?, known),
-            None => detect::open(data, known),
+            },
+            Some(published) => detect::open(&Downloader::from_env()?.fetch(published)?, options)?,
+            None => detect::open(path, options)?,
+        };
+        match data.table.is_none() && options.names_a_column() {
+            true => Err(table::no_table(path)),
+            false => Ok(data),
         }
     }
 
@@ -101,7 +116,7 @@ impl ImageData {
         path::absolute(data).unwrap_or_else(|_| data.into())
     }
 
-    fn new(origin: &Path, classes: Arc<[String]>, parts: [Option<Part>; 3]) -> Self {
+    pub(crate) fn new(origin: &Path, classes: Arc<[String]>, parts: [Option<Part>; 3]) -> Self {
         Self {
             origin: origin.into(),
             kind: Kind::Other,
@@ -109,7 +124,50 @@ impl ImageData {
             needs_hold_out: matches!(parts, [Some(_), None, None | Some(Part::Folder(_))]),
             parts,
             warnings: Vec::new(),
+            table: None,
         }
+    }
+
+    pub(crate) fn of_table(self, table: Table, warnings: Vec<String>) -> Self {
+        Self {
+            needs_hold_out: matches!(self.parts, [Some(_), None, _]),
+            table: Some(table.into()),
+            warnings,
+            ..self
+        }
+    }
+
+    pub(crate) fn table(&self) -> Option<&Table> {
+        self.table.as_deref()
+    }
+
+    pub(crate) fn origin(&self) -> &Path {
+        &self.origin
+    }
+
+    pub(crate) fn warn(&mut self, warnings: impl IntoIterator<Item = String>) {
+        self.warnings.extend(warnings);
+    }
+
+    /// Which tables and columns were taken for what, if its labels come from a table.
+    pub fn table_summary(&self) -> Option<&str> {
+        Some(&self.table()?.summary)
+    }
+
+    #[doc(hidden)]
+    pub fn columns(&self) -> Option<&ColumnNames> {
+        Some(&self.table()?.columns)
+    }
+
+    /// Whether an image has any number of tags, in place of one class.
+    pub fn is_multi_label(&self) -> bool {
+        (self.parts()).any(|(_, part)| matches!(part, Part::Listed(it) if it.is_multi_label()))
+    }
+
+    /// Whether its images are in CIFAR or IDX files, as the demo's are.
+    pub fn is_packed(&self) -> bool {
+        let is_packed = |images: &Images| matches!(*images.store, Store::Packed(_));
+        (self.parts()).any(|(_, part)| matches!(part, Part::Listed(it) if is_packed(it)))
     }
 
     /// What a user should know about how its folders were read, such as which are not used.
@@ -156,7 +214,7 @@ impl ImageData {
     /// validation split already. CIFAR and IDX files stay as they are.
     ///
     /// It takes the files whose relative paths hash lowest, so it does not depend on a seed, and
-    /// an added file moves at most one other. Identical files stay on one side. With a share of 0
+    /// an added file moves at most one other. Identical files stay on one side, as a table's groups do. With a share of 0
     /// there is no validation split.
     pub fn hold_out(mut self, share: f64) -> Result<Self> {
         if !(0.0..1.0).contains(&share) {
@@ -217,10 +275,9 @@ impl ImageData {
         match split {
             _ if self.needs_hold_out && test.is_none() => train,
             Split::Train => train,
-            // After a hold-out of nothing, a folder of test images must not steer training.
-            Split::Validation => validation.or(test.filter(|test| {
-                self.needs_hold_out || train.is_none() || matches!(test, Part::Listed(_))
-            })),
+            // After a hold-out of nothing, the test images of folders and tables must not steer training.
+            Split::Validation => validation
+                .or(test.filter(|_| self.needs_hold_out || train.is_none() || self.is_packed())),
             Split::Test => test,
         }
     }

@@ -1,4 +1,4 @@
-use flashover_data::{ImageData, check};
+use flashover_data::{Image, ImageData, Interpolation, LazyImage, Rect, check, check_closely};
 use image::ImageFormat;
 
 use crate::common::*;
@@ -71,14 +71,19 @@ fn empty_missing_and_unbalanced_classes_are_reported() {
 }
 
 #[test]
-fn equal_pixels_are_duplicates_within_a_split_and_leaks_across_them() {
+fn equal_pixels_are_duplicates_in_a_class_conflicts_across_classes_and_leaks_across_splits() {
     let (tree, image) = (Tree::of(&["val/b/other.png"]), waves(9, 7));
     tree.write("train/a/1.png", encode(&image, ImageFormat::Png));
     tree.write("train/b/copy.bmp", encode(&image, ImageFormat::Bmp));
+    tree.write("train/a/2.bmp", encode(&image, ImageFormat::Bmp));
     tree.write("val/a/seen.png", encode(&image, ImageFormat::Png));
     assert_eq!(
         problems(&tree),
-        ["leak val/a/seen.png", "duplicate train/b/copy.bmp"]
+        [
+            "label_conflict train/b/copy.bmp",
+            "leak val/a/seen.png",
+            "duplicate train/a/2.bmp"
+        ]
     );
     assert!(
         check(&tree.open(), 0)
@@ -110,4 +115,40 @@ fn packed_images_are_checked_too() {
         text.ends_with(" and 5 more\n7000 images, 10 classes, 0 problems"),
         "{text}"
     );
+}
+
+#[test]
+fn a_close_check_finds_resized_and_recompressed_copies_but_no_mere_likeness() {
+    let (tree, photo) = (Tree::new(), Image::open(golden_path("source.png")).unwrap());
+    let (width, height) = (photo.width(), photo.height());
+    let resized = |left: usize, factor: usize| {
+        let rect = Rect {
+            left,
+            top: 0,
+            width: width - left,
+            height,
+        };
+        let size = [width * factor / 2, height * factor / 2];
+        LazyImage::from(&photo)
+            .resized_crop(rect, size, Interpolation::Bicubic)
+            .unwrap()
+    };
+    tree.write("train/a/photo.png", encode(&photo, ImageFormat::Png));
+    tree.write("val/a/large.jpg", encode(&resized(0, 7), ImageFormat::Jpeg));
+    tree.write(
+        "val/a/part.png",
+        encode(&resized(width / 5, 2), ImageFormat::Png),
+    );
+    tree.write("train/a/grey.png", grey(100))
+        .write("val/a/grey.png", grey(101));
+    assert_eq!(problems(&tree), [""; 0]);
+    let found = check_closely(&tree.open(), 2).unwrap().problems;
+    let [leak] = &found[..] else {
+        panic!("{found:?}")
+    };
+    assert_eq!(
+        (&*leak.kind.to_string(), &leak.path),
+        ("leak", &tree.path("val/a/large.jpg"))
+    );
+    assert_eq!(leak.copy_of, Some(tree.path("train/a/photo.png")));
 }

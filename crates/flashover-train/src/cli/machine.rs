@@ -221,7 +221,7 @@ impl Machine {
         Ok(self.member.map_or(Ok(()), Member::finish)?)
     }
 
-    fn processes(&self) -> Ranks {
+    pub(super) fn processes(&self) -> Ranks {
         Ranks::of(self.member.as_ref().map(Member::collective))
     }
 

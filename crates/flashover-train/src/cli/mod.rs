@@ -14,6 +14,7 @@ mod lightning;
 mod machine;
 mod options;
 mod output;
+mod parent_folder;
 mod program;
 pub(crate) mod resume;
 mod settings;
@@ -28,6 +29,8 @@ pub use options::{
     CheckpointOptions, EvaluationOptions, MachineOptions, ProfilerOptions, TrainerOptions,
 };
 pub use output::{note, print, print_result, warn};
+#[doc(hidden)]
+pub use parent_folder::ParentFolder;
 pub use program::{run, run_from};
 pub use settings::Settings;
 

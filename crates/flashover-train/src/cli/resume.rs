@@ -23,8 +23,9 @@ const PLACES: [&str; 7] = [
 ];
 
 /// Like the places, they may differ between the hosts of one run.
-const OF_A_HOST: [&str; 9] = [
+const OF_A_HOST: [&str; 10] = [
     "path",
+    "images",
     "weights",
     "classes",
     "device",
@@ -56,9 +57,13 @@ impl Settings {
         checkpoint: &Checkpoint,
         fixed: &[&str],
     ) -> Result<(), UsageError> {
-        let Some(saved) = checkpoint.metadata(CONFIG_KEY) else {
-            return Ok(());
-        };
+        let saved = checkpoint.metadata(CONFIG_KEY);
+        saved.map_or(Ok(()), |saved| self.resume_from_config(saved, fixed))
+    }
+
+    /// Likewise, from what [`checkpoint_config`](Self::checkpoint_config) gave.
+    #[doc(hidden)]
+    pub fn resume_from_config(&mut self, saved: &Value, fixed: &[&str]) -> Result<(), UsageError> {
         let given = self.to_json();
         for &key in ["seed", "start_epoch"].iter().chain(fixed) {
             if self.is_set(key) && given[key] != saved[key] {
@@ -95,7 +100,9 @@ impl Settings {
         self.without(&PLACES)
     }
 
-    pub(super) fn checkpoint_config(&self) -> Value {
+    /// What a resumed run takes back.
+    #[doc(hidden)]
+    pub fn checkpoint_config(&self) -> Value {
         self.without(&[&PLACES[..], &PAUSES, &WATCHERS, &["num_nodes"]].concat())
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use flashover_data::{DataRecord, Decoding, Interpolation, Preprocessing};
+use flashover_data::{ColumnNames, DataRecord, Decoding, Interpolation, Preprocessing};
 use flashover_models::Architecture;
 use flashover_train::{Checkpoint, Result, bad_input};
 use serde::de::DeserializeOwned;
@@ -34,6 +34,12 @@ pub struct ModelCard {
     pub classes: Vec<String>,
     /// How an image becomes the model's input.
     pub preprocessing: InputFormat,
+    /// Whether each logit says by itself if the image has a tag, in place of one softmax.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub multi_label: bool,
+    /// Those of the table that it was trained from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) columns: Option<ColumnNames>,
     #[serde(skip)]
     pub(crate) history: History,
 }
@@ -87,8 +93,15 @@ impl ModelCard {
                 std: [0.229, 0.224, 0.225],
                 decoding: Decoding::default(),
             },
+            multi_label: false,
+            columns: None,
             history: History::Unknown,
         }
+    }
+
+    /// A class's name, or its index as text if it has none.
+    pub(crate) fn class_name(&self, index: usize) -> String {
+        (self.classes.get(index).cloned()).unwrap_or_else(|| index.to_string())
     }
 
     /// The card in a checkpoint of an [`ImageClassifier`](super::ImageClassifier).
@@ -134,6 +147,12 @@ impl ModelCard {
             ("preprocessing", serde_json::to_string(&self.preprocessing)?),
         ];
         let mut metadata = BTreeMap::from(entries.map(|(key, text)| (key.into(), text)));
+        if self.multi_label {
+            metadata.insert("multi_label".into(), "true".into());
+        }
+        if let Some(columns) = &self.columns {
+            metadata.insert("columns".into(), serde_json::to_string(columns)?);
+        }
         if let History::Recorded(bytes) = &self.history {
             match DataRecord::from_bytes(bytes)?.without_labels().to_bytes() {
                 bytes if bytes.len() > MAX_RECORD_BYTES => {
@@ -154,6 +173,8 @@ impl ModelCard {
                 num_classes: field(metadata, "num_classes")?,
                 classes: field(metadata, "classes")?,
                 preprocessing: field(metadata, "preprocessing")?,
+                multi_label: optional(metadata, "multi_label")?.unwrap_or(false),
+                columns: optional(metadata, "columns")?,
                 history: match metadata
                     .get(RECORD_KEY)
                     .map(|text| BASE64_STANDARD.decode(text))
@@ -174,6 +195,13 @@ impl ModelCard {
 fn field<T: DeserializeOwned>(metadata: &BTreeMap<String, String>, key: &str) -> Result<T> {
     serde_json::from_str(metadata.get(key).map_or("", String::as_str))
         .map_err(|error| damaged(key, error))
+}
+
+fn optional<T: DeserializeOwned>(
+    metadata: &BTreeMap<String, String>,
+    key: &str,
+) -> Result<Option<T>> {
+    (metadata.contains_key(key).then(|| field(metadata, key))).transpose()
 }
 
 fn damaged(key: &str, cause: impl std::fmt::Display) -> flashover_train::Error {
@@ -197,6 +225,15 @@ mod tests {
         assert_eq!(card, expected);
         let rewritten = ModelCard::from_metadata(&card.to_metadata().unwrap());
         assert_eq!(rewritten.unwrap(), Some(expected));
+    }
+
+    #[test]
+    fn an_export_of_format_2_keeps_its_tags_and_columns() {
+        let text = include_str!("../../tests/formats/export-metadata-2-tags.json");
+        let metadata = serde_json::from_str(text).unwrap();
+        let card = ModelCard::from_metadata(&metadata).unwrap().unwrap();
+        assert!(card.multi_label && card.columns.as_ref().unwrap().separator == Some('|'));
+        assert_eq!(card.to_metadata().unwrap(), metadata);
     }
 
     #[test]

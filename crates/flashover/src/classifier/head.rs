@@ -51,14 +51,14 @@ impl HeadFit {
 /// What a rank tells the others after each of its batches.
 #[derive(Serialize, Deserialize)]
 enum Message {
-    /// The images' indices and labels, and their features in Base64.
-    Batch(Vec<usize>, Vec<usize>, String),
+    /// The images' indices and classes, and their features in Base64.
+    Batch(Vec<usize>, Vec<Vec<usize>>, String),
     Done,
     Interrupted,
 }
 
-/// An image's index, label and features.
-type Row = (usize, usize, Vec<f32>);
+/// An image's index, label or tags, and features.
+type Row = (usize, Vec<usize>, Vec<f32>);
 
 impl ImageClassifier {
     /// Has the next fit begin by fitting the head. It logs `train_loss`, `train_top1` and
@@ -132,7 +132,7 @@ impl ImageClassifier {
         cache: Option<&FeatureCache>,
         device: &Device,
     ) -> Result<Message> {
-        self.check_labels(batch.labels())?;
+        self.check_labels(batch)?;
         let values = match cache {
             Some(cache) => cache.of(self, batch, device),
             None => self.features(batch, device).into_data().iter().collect(),
@@ -144,7 +144,9 @@ impl ImageClassifier {
         let text = BASE64_STANDARD.encode(bytes);
         Ok(Message::Batch(
             batch.indices().into(),
-            batch.labels().into(),
+            (0..batch.len())
+                .map(|image| batch.tags(image).into())
+                .collect(),
             text,
         ))
     }
@@ -160,20 +162,17 @@ impl ImageClassifier {
             return Err(bad_input("there are no images to fit the head on"));
         }
         let [weight, bias] = ["weight", "bias"].map(|part| format!("{}.{part}", self.heads()[0]));
-        let weight_of = |label: usize| {
-            self.setup
-                .class_weights
-                .as_ref()
-                .map_or(1.0, |it| it[label])
-        };
-        let labels: Vec<usize> = rows.iter().map(|row| row.1).collect();
+        let card = self.setup.card.clone();
         let examples = Examples {
-            weights: labels.iter().copied().map(weight_of).collect(),
+            labels: rows.iter().map(|row| row.1.clone()).collect(),
             features: rows.into_iter().flat_map(|row| row.2).collect(),
-            classes: self.card().num_classes,
-            labels,
+            weights: match &self.setup.class_weights {
+                Some(weights) => weights.to_vec(),
+                None => vec![1.0; card.num_classes],
+            },
+            are_tags: card.multi_label,
         };
-        let labels = Vec::from_iter(examples.labels.iter().map(|&label| label as i64));
+        let labels = Vec::from_iter(examples.labels.iter().flatten().map(|&label| label as i64));
         let regression = Regression::new(examples, parameter_names(self).contains(&bias));
         let Some(solution) = regression.fit(decay, &|| step.is_interrupted())? else {
             return Ok(None);
@@ -183,16 +182,18 @@ impl ImageClassifier {
         head.insert(weight, solution.weight);
         (solution.bias.into_iter()).for_each(|values| head.insert(&bias, values));
         head.load_part(self)?;
-        let labels = Tensor::from_data(&labels[..], &solution.logits.device());
-        let [top1, top5] = accuracy::top_k(solution.logits, labels, [1, 5]);
         step.log("train_loss", solution.loss).progress_bar(true);
-        step.log("train_top1", top1).progress_bar(true);
-        step.log("train_top5", top5).progress_bar(true);
+        if !card.multi_label {
+            let labels = Tensor::from_data(&labels[..], &solution.logits.device());
+            let [top1, top5] = accuracy::top_k(solution.logits, labels, [1, 5]);
+            step.log("train_top1", top1).progress_bar(true);
+            step.log("train_top5", top5).progress_bar(true);
+        }
         Ok(Some(solution.decay))
     }
 }
 
-fn rows_of(indices: Vec<usize>, labels: Vec<usize>, text: &str) -> Result<Vec<Row>> {
+fn rows_of(indices: Vec<usize>, labels: Vec<Vec<usize>>, text: &str) -> Result<Vec<Row>> {
     let bytes = BASE64_STANDARD.decode(text)?;
     let features = (bytes.chunks(bytes.len() / indices.len()))
         .map(|row| Vec::from_iter(row.as_chunks().0.iter().copied().map(f32::from_le_bytes)));

@@ -1,8 +1,10 @@
 //! Image classification as a [`Task`].
 
 mod accuracy;
+mod answers;
 mod card;
 mod features;
+mod folds;
 mod head;
 mod history;
 mod module;
@@ -10,12 +12,15 @@ mod names;
 mod predict;
 mod pretrained;
 mod regression;
+mod scores;
+mod suspects;
+mod tags;
 mod weights;
 
 use std::sync::Arc;
 
 use burn::prelude::*;
-use burn::tensor::activation::log_softmax;
+use burn::tensor::activation::{log_sigmoid, log_softmax};
 use flashover_data::PixelBatch;
 use flashover_models::{Architecture, Model};
 use flashover_nn::device::is_gpu;
@@ -24,12 +29,16 @@ use flashover_nn::optim::{Optimizers, Sgd};
 use flashover_nn::state::StateDict;
 use flashover_train::{Event, FromHyperparameters, Output, Result, Scalar, Step, Task, bad_input};
 
+pub(crate) use answers::{Answer, probabilities};
 pub use card::{InputFormat, ModelCard};
 pub(crate) use features::FeatureCache;
+pub(crate) use folds::Folds;
 pub use head::HeadFit;
 pub(crate) use history::{History, OldRun};
 pub use predict::{Classifier, Guess, Prediction};
 pub use pretrained::Pretrained;
+pub(crate) use scores::{Kind, Scores, mean, wilson};
+pub(crate) use suspects::suspicions;
 pub use weights::{ClassOrder, Weights};
 
 /// The name of what [`Task::upload`] leaves for a step.
@@ -42,9 +51,14 @@ const UNFITTED_HEAD: &str = "unfitted_head";
 /// It logs `train_loss`, `train_top1` and `train_top5`, and the same for `val` and `test`.
 /// `train_loss` includes the share of any auxiliary heads. Accuracies are percentages.
 /// Its parameters have torchvision's names.
+///
+/// With a [`multi_label`](ModelCard::multi_label) card it learns by binary cross-entropy. It then
+/// logs the losses, and `map`, `macro_f1` and `micro_f1` for `val` and `test`.
 #[derive(Clone)]
 pub struct ImageClassifier {
     model: Model,
+    /// The further models of an ensemble, which only evaluates and predicts.
+    others: Vec<Model>,
     setup: Setup,
 }
 
@@ -57,6 +71,7 @@ struct Setup {
     label_smoothing: f32,
     class_weights: Option<Arc<[f32]>>,
     averages_mirror: bool,
+    keeps_logits: bool,
     automatic_optimization: bool,
     /// The first stage of a fit, until it is done.
     head_fit: Option<HeadFit>,
@@ -74,6 +89,7 @@ impl ImageClassifier {
         let architecture = architecture.with_image_size(size).map_err(bad_input)?;
         Ok(Self {
             model: architecture.build(card.num_classes, device),
+            others: Vec::new(),
             setup: Setup {
                 card: Arc::new(card),
                 heads: architecture.heads(),
@@ -81,6 +97,7 @@ impl ImageClassifier {
                 label_smoothing: 0.0,
                 class_weights: None,
                 averages_mirror: false,
+                keeps_logits: false,
                 automatic_optimization: true,
                 head_fit: None,
                 training_features: None,
@@ -116,7 +133,7 @@ impl ImageClassifier {
     }
 
     /// Test-time augmentation: whether evaluating and predicting average the probabilities of an
-    /// image and its mirror image. The logits are then the logarithms of those means.
+    /// image and its mirror image. The logits are then those of the means.
     #[must_use]
     pub fn tta(mut self, on: bool) -> Self {
         self.setup.averages_mirror = on;
@@ -161,14 +178,37 @@ impl ImageClassifier {
     }
 
     fn classify(&self, images: Tensor<4>) -> Tensor<2> {
-        if !self.setup.averages_mirror {
+        if !self.setup.averages_mirror && self.others.is_empty() {
             return self.model.forward(images);
         }
-        let [a, b] =
-            [images.clone(), images.flip([2])].map(|view| log_softmax(self.model.forward(view), 1));
-        // From the larger, so that an unlikely class does not round to a probability of 0.
-        let gap = (a.clone() - b.clone()).abs();
-        a.max_pair(b) + gap.neg().exp().log1p() - std::f32::consts::LN_2
+        let mirror = (self.setup.averages_mirror).then(|| images.clone().flip([2]));
+        let mut all = Vec::new();
+        for model in [&self.model].into_iter().chain(&self.others) {
+            let views = [&images].into_iter().chain(&mirror);
+            all.extend(views.map(|view| model.forward(view.clone())));
+        }
+        let log_mean = |log_probabilities: fn(Tensor<2>) -> Tensor<2>| {
+            let terms = all.iter().cloned().map(log_probabilities);
+            // From the larger, so that an unlikely class does not round to a probability of 0.
+            let sum = terms.reduce(|a, b| {
+                let gap = (a.clone() - b.clone()).abs();
+                a.max_pair(b) + gap.neg().exp().log1p()
+            });
+            sum.expect("there is a model") - (all.len() as f32).ln()
+        };
+        match self.card().multi_label {
+            true => log_mean(log_sigmoid) - log_mean(|logits| log_sigmoid(logits.neg())),
+            false => log_mean(|logits| log_softmax(logits, 1)),
+        }
+    }
+
+    fn require_one(&self, participle: &str) -> Result<()> {
+        match self.others.is_empty() {
+            true => Ok(()),
+            false => Err(bad_input(format!(
+                "the mean of several models cannot be {participle}"
+            ))),
+        }
     }
 
     fn images(&self, batch: &PixelBatch, device: &Device, uploaded: &Output) -> Tensor<4> {
@@ -186,9 +226,15 @@ impl ImageClassifier {
     }
 
     /// Refuses a label that has no logit, so call it before anything else.
-    fn check_labels(&self, labels: &[usize]) -> Result<()> {
+    fn check_labels(&self, batch: &PixelBatch) -> Result<()> {
+        if batch.is_multi_label() && !self.card().multi_label {
+            return Err(bad_input(
+                "the images have tags, but the model's card is not `multi_label`",
+            ));
+        }
         let classes = self.card().num_classes;
-        match labels.iter().find(|&&label| label >= classes) {
+        let mut labels = (0..batch.len()).flat_map(|image| batch.tags(image));
+        match labels.find(|&&label| label >= classes) {
             Some(label) => Err(bad_input(format!(
                 "an image has the label {label}, but the model has {classes} classes"
             ))),
@@ -198,7 +244,7 @@ impl ImageClassifier {
 
     /// The cross-entropy, smoothed and weighted if it `is_training`.
     fn loss(&self, batch: &PixelBatch, logits: Tensor<2>, is_training: bool) -> Result<Tensor<1>> {
-        self.check_labels(batch.labels())?;
+        self.check_labels(batch)?;
         let (classes, device) = (self.card().num_classes, &logits.device());
         let (smoothing, weights) = match is_training {
             true => (
@@ -207,6 +253,9 @@ impl ImageClassifier {
             ),
             false => (0.0, None),
         };
+        if self.card().multi_label {
+            return Ok(Self::tag_loss(batch, logits, smoothing, weights));
+        }
         if !batch.is_mixed() && smoothing == 0.0 && weights.is_none() {
             return Ok(cross_entropy(logits, labels(batch, device)));
         }
@@ -226,15 +275,27 @@ impl ImageClassifier {
         ))
     }
 
-    /// Logs the loss, top-1 and top-5 under `names`, and returns the logits.
-    fn evaluate(&self, batch: &PixelBatch, step: &mut Step, names: [&str; 3]) -> Result<Tensor<2>> {
+    /// Each metric of a batch but its loss. Tags have none.
+    fn accuracies(&self, batch: &PixelBatch, logits: &Tensor<2>) -> Vec<(&'static str, Scalar)> {
+        if self.card().multi_label {
+            return Vec::new();
+        }
+        let percentages = accuracy::top_k(logits.clone(), labels(batch, &logits.device()), [1, 5]);
+        ["top1", "top5"].into_iter().zip(percentages).collect()
+    }
+
+    fn evaluate(&self, batch: &PixelBatch, step: &mut Step, stage: &str) -> Result<()> {
         let logits = self.step_logits(batch, step);
         let loss = self.loss(batch, logits.clone(), false)?;
-        let [top1, top5] = accuracies(batch, &logits);
-        step.log(names[0], &loss).progress_bar(true);
-        step.log(names[1], top1).progress_bar(true);
-        step.log(names[2], top5).progress_bar(true);
-        Ok(logits)
+        for (name, value) in [("loss", loss.into())]
+            .into_iter()
+            .chain(self.accuracies(batch, &logits))
+        {
+            step.log(format!("{stage}_{name}"), value)
+                .progress_bar(true);
+        }
+        self.output_answers(batch, logits, step);
+        Ok(())
     }
 }
 
@@ -243,15 +304,11 @@ fn labels(batch: &PixelBatch, device: &Device) -> Tensor<1, Int> {
     Tensor::from_data(&labels[..], device)
 }
 
-/// The percentages of top-1 and top-5, which stay on the device.
-fn accuracies(batch: &PixelBatch, logits: &Tensor<2>) -> [Scalar; 2] {
-    accuracy::top_k(logits.clone(), labels(batch, &logits.device()), [1, 5])
-}
-
 impl Task for ImageClassifier {
     type Batch = PixelBatch;
 
     fn training_step(&self, batch: &PixelBatch, step: &mut Step) -> Result<Tensor<1>> {
+        self.require_one("trained")?;
         let cache = self.setup.training_features.as_deref();
         let (main, auxiliary) = match self.cached_logits(cache, batch, step) {
             Some(main) => (main, Vec::new()),
@@ -262,29 +319,35 @@ impl Task for ImageClassifier {
             }
         };
         let mut loss = self.loss(batch, main.clone(), true)?;
-        let [top1, top5] = accuracies(batch, &main);
+        let accuracies = self.accuracies(batch, &main);
         for (logits, weight) in auxiliary {
             loss = loss + self.loss(batch, logits, true)? * weight;
         }
         (step.log("train_loss", &loss).on_epoch(true)).progress_bar(true);
-        (step.log("train_top1", top1).on_epoch(true)).progress_bar(true);
-        (step.log("train_top5", top5).on_epoch(true)).progress_bar(true);
+        for (name, value) in accuracies {
+            (step.log(format!("train_{name}"), value).on_epoch(true)).progress_bar(true);
+        }
         Ok(loss)
     }
 
     /// Outputs the batch's `indices`, a `Vec<usize>`, and `guesses`, a `Tensor<2>` with a row for
-    /// each image: the likeliest class, its log-probability, and that of the image's label.
+    /// each image: the likeliest class, its log-probability, and that of the image's label. A
+    /// multi-label model outputs its `logits` in place of `guesses`.
     fn validation_step(&self, batch: &PixelBatch, step: &mut Step) -> Result<()> {
-        let logits = self.evaluate(batch, step, ["val_loss", "val_top1", "val_top5"])?;
-        let guesses = accuracy::guesses(logits, labels(batch, step.device()));
-        step.output("indices", batch.indices().to_vec());
-        step.output("guesses", guesses);
-        Ok(())
+        self.evaluate(batch, step, "val")
     }
 
+    /// Outputs what [`validation_step`](Self::validation_step) does.
     fn test_step(&self, batch: &PixelBatch, step: &mut Step) -> Result<()> {
-        self.evaluate(batch, step, ["test_loss", "test_top1", "test_top5"])?;
-        Ok(())
+        self.evaluate(batch, step, "test")
+    }
+
+    fn validation_epoch_end(&mut self, outputs: &[Vec<Output>], step: &mut Step) -> Result<()> {
+        self.log_tag_scores("val", outputs, step)
+    }
+
+    fn test_epoch_end(&mut self, outputs: &[Vec<Output>], step: &mut Step) -> Result<()> {
+        self.log_tag_scores("test", outputs, step)
     }
 
     /// Outputs `logits`, a `Tensor<2>`.

@@ -10,8 +10,9 @@ use flashover_models::Model;
 use super::ImageClassifier;
 
 impl ImageClassifier {
-    fn map_model(mut self, change: impl FnOnce(Model) -> Model) -> Self {
+    fn map_model(mut self, mut change: impl FnMut(Model) -> Model) -> Self {
         self.model = change(self.model);
+        self.others = self.others.into_iter().map(change).collect();
         self
     }
 }
@@ -36,6 +37,7 @@ impl Module for ImageClassifier {
     fn valid(&self) -> Self {
         Self {
             model: self.model.valid(),
+            others: self.others.iter().map(Module::valid).collect(),
             setup: self.setup.clone(),
         }
     }
@@ -48,8 +50,10 @@ impl Module for ImageClassifier {
         self.model.visit(visitor);
     }
 
-    fn map<M: ModuleMapper>(self, mapper: &mut M) -> Self {
-        self.map_model(|model| model.map(mapper))
+    // As in `visit`, the further models of an ensemble are left out: they have the same names.
+    fn map<M: ModuleMapper>(mut self, mapper: &mut M) -> Self {
+        self.model = self.model.map(mapper);
+        self
     }
 }
 

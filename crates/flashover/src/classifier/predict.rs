@@ -10,6 +10,7 @@ use flashover_models::Architecture;
 use flashover_train::{Result, bad_input};
 use serde::Serialize;
 
+use super::answers::{likely_tags, probabilities};
 use super::{ImageClassifier, ModelCard, Pretrained, Weights};
 
 /// A trained model together with its preprocessing and class names.
@@ -44,12 +45,12 @@ pub struct Guess {
     pub index: usize,
     /// Its name, or its index as text if it has none.
     pub class: String,
-    /// The softmax of its logit.
+    /// The softmax of its logit, or the sigmoid if the model is multi-label.
     pub probability: f32,
 }
 
 impl Classifier {
-    /// Reads a checkpoint, a run folder or an export, to predict on the CPU.
+    /// Reads a checkpoint, a run folder, an export or a cross-validation, to predict on the CPU.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         Self::of(Weights::read(path)?)
     }
@@ -141,16 +142,28 @@ impl Prediction {
 
     /// The `k` likeliest classes, or all if there are fewer. Of equals, the first comes first.
     pub fn top(&self, k: usize) -> Vec<Guess> {
-        let largest = self.logits.iter().copied().fold(f32::MIN, f32::max);
-        let weight = |logit: &f32| (f64::from(*logit) - f64::from(largest)).exp();
-        let total: f64 = self.logits.iter().map(weight).sum();
+        let probabilities = self.probabilities();
         let mut order: Vec<_> = self.logits.iter().enumerate().collect();
         order.sort_by(|a, b| b.1.total_cmp(a.1));
-        let guess = |(index, logit): (usize, &f32)| Guess {
+        let guess = |(index, _)| Guess {
             index,
-            class: (self.card.classes.get(index).cloned()).unwrap_or_else(|| index.to_string()),
-            probability: (weight(logit) / total) as f32,
+            class: self.card.class_name(index),
+            probability: probabilities[index],
         };
         order.into_iter().take(k).map(guess).collect()
+    }
+
+    /// Each class's probability. Those of a multi-label model need not add up to 1.
+    pub fn probabilities(&self) -> Vec<f32> {
+        probabilities(&self.logits, self.card.multi_label)
+    }
+
+    /// What the model says that the image shows, the likeliest first: the tags that are more likely
+    /// than not if it is multi-label, and otherwise its one best class.
+    pub fn labels(&self) -> Vec<Guess> {
+        match self.card.multi_label {
+            true => self.top(likely_tags(&self.logits).len()),
+            false => self.top(1),
+        }
     }
 }

@@ -1,10 +1,12 @@
-//! Multinomial logistic regression by L-BFGS on the CPU, with a cross-validated L2 penalty.
+//! Logistic regression for classes or tags, by L-BFGS on the CPU, with a cross-validated L2 penalty.
 
 use burn::module::Param;
 use burn::prelude::*;
 use flashover_nn::ops::{linear, soft_cross_entropy};
 use flashover_nn::optim::{Lbfgs, Optimizer};
 use flashover_train::{Precision, Result};
+
+use super::tags::binary_cross_entropy;
 
 /// The penalties to try, from the strongest.
 const DECAYS: [f64; 12] = [
@@ -24,10 +26,11 @@ const TOLERANCES: [f64; 2] = [1e-2, 1e-4];
 pub(super) struct Examples {
     /// Row after row.
     pub features: Vec<f32>,
-    pub labels: Vec<usize>,
-    /// What each example's loss is multiplied by.
+    /// Each example's label, or its tags.
+    pub labels: Vec<Vec<usize>>,
+    /// For each class, what the loss of having it is multiplied by.
     pub weights: Vec<f32>,
-    pub classes: usize,
+    pub are_tags: bool,
 }
 
 pub(super) struct Solution {
@@ -56,17 +59,30 @@ struct Head {
     bias: Option<Param<Tensor<1>>>,
 }
 
-/// Some examples' features, and their weights at their labels.
-struct Part([Tensor<2>; 2]);
+/// Some of the examples.
+struct Part {
+    features: Tensor<2>,
+    /// The weights of their classes, and 0 for the others.
+    targets: Tensor<2>,
+    /// For tags, 1 for those that they lack.
+    lacking: Option<Tensor<2>>,
+}
 
 impl Head {
-    fn logits(&self, Part([features, _]): &Part) -> Tensor<2> {
+    fn logits(&self, part: &Part) -> Tensor<2> {
         let bias = self.bias.as_ref().map(Param::val);
-        linear(features.clone(), self.weight.val(), bias)
+        linear(part.features.clone(), self.weight.val(), bias)
     }
 
+    /// That of an example. The losses of its tags add up, so that one list of penalties suits any
+    /// number of them.
     fn loss(&self, part: &Part) -> Tensor<1> {
-        soft_cross_entropy(self.logits(part), part.0[1].clone())
+        let (logits, targets) = (self.logits(part), part.targets.clone());
+        let classes = logits.dims()[1] as f32;
+        match part.lacking.clone() {
+            Some(lacking) => binary_cross_entropy(logits, [targets, lacking]) * classes,
+            None => soft_cross_entropy(logits, targets),
+        }
     }
 
     /// Returns whether it has converged, which it has unless it `is_interrupted`.
@@ -154,6 +170,13 @@ impl Regression {
             head.logits(&all).without_autodiff(),
         );
 
+        // As training logs it.
+        let loss = if self.examples.are_tags {
+            loss / logits.dims()[1] as f64
+        } else {
+            loss
+        };
+
         let (head, device) = (head.valid(), Device::flex());
         let weight = head.weight.val() * self.scale;
         let mean = Tensor::<1>::from_data(&self.mean[..], &device);
@@ -167,8 +190,23 @@ impl Regression {
         }))
     }
 
+    /// For each pair of examples that fit and that are held out, the logits of the latter.
+    pub fn held_out_logits(&self, folds: &[[Vec<usize>; 2]], decay: f64) -> Result<Vec<Vec<f32>>> {
+        let _precision = Precision::F32.enter();
+        let logits = |[rest, held]: &[Vec<usize>; 2]| {
+            let (mut head, rest) = (self.zeros(), self.part(rest.iter().copied()));
+            head.minimise(&rest, [decay, TOLERANCES[0]], &|| false)?;
+            Ok(head
+                .logits(&self.part(held.iter().copied()))
+                .into_data()
+                .iter()
+                .collect())
+        };
+        folds.iter().map(logits).collect()
+    }
+
     /// Weakens the penalty for as long as the loss on held-out examples falls.
-    fn cross_validate(&self, is_interrupted: &dyn Fn() -> bool) -> Result<f64> {
+    pub fn cross_validate(&self, is_interrupted: &dyn Fn() -> bool) -> Result<f64> {
         let mut folds = Vec::from_iter(self.folds().map(|[rest, held]| {
             (
                 self.zeros(),
@@ -178,11 +216,10 @@ impl Regression {
             )
         }));
         let mut best = (f64::INFINITY, USUAL_DECAY);
-        for decay in DECAYS
-            .into_iter()
-            .filter(|_| !folds.is_empty())
-            .collect::<Vec<_>>()
-        {
+        if folds.is_empty() {
+            return Ok(USUAL_DECAY);
+        }
+        for decay in DECAYS {
             let mut loss = 0.0;
             for (head, rest, count, held) in &mut folds {
                 head.minimise(rest, [decay, TOLERANCES[0]], is_interrupted)?;
@@ -201,11 +238,11 @@ impl Regression {
     fn folds(&self) -> impl Iterator<Item = [Vec<usize>; 2]> {
         let labels = &self.examples.labels;
         let mut order = Vec::from_iter(0..labels.len());
-        order.sort_by_key(|&row| labels[row]);
+        order.sort_by_key(|&row| &labels[row]);
         let classes = order.chunk_by(|&a, &b| labels[a] == labels[b]);
         let mut folds = vec![None; labels.len()];
         for (turn, &row) in classes
-            .filter(|class| class.len() > 1)
+            .filter(|class| class.len() > 1 || self.examples.are_tags)
             .flatten()
             .enumerate()
         {
@@ -214,11 +251,11 @@ impl Regression {
         let used = (ENOUGH_HELD_OUT * FOLDS).div_ceil(labels.len()).min(FOLDS);
         let sides = move |fold| (0..folds.len()).partition(|&row| folds[row] != Some(fold));
         let folds = (0..used).map(sides).map(<[Vec<usize>; 2]>::from);
-        folds.filter(|[_, held]| !held.is_empty())
+        folds.filter(|sides| sides.iter().all(|it| !it.is_empty()))
     }
 
     fn zeros(&self) -> Head {
-        let (classes, device) = (self.examples.classes, &self.device);
+        let (classes, device) = (self.examples.weights.len(), &self.device);
         Head {
             weight: Param::from_tensor(Tensor::zeros([self.mean.len(), classes], device)),
             bias: (self.has_bias).then(|| Param::from_tensor(Tensor::zeros([classes], device))),
@@ -227,24 +264,24 @@ impl Regression {
 
     fn part(&self, rows: impl IntoIterator<Item = usize>) -> Part {
         let (all, width) = (&self.examples, self.mean.len());
+        let classes = all.weights.len();
         let (mut features, mut targets) = (Vec::new(), Vec::new());
         for row in rows {
             features.extend_from_slice(&all.features[row * width..][..width]);
-            let target = |class| {
-                if class == all.labels[row] {
-                    all.weights[row]
-                } else {
-                    0.0
-                }
-            };
-            targets.extend((0..all.classes).map(target));
+            let start = targets.len();
+            targets.resize(start + classes, 0.0);
+            (all.labels[row].iter()).for_each(|&class| targets[start + class] = all.weights[class]);
         }
         let count = features.len() / width;
-        Part(
-            [(features, width), (targets, all.classes)].map(|(values, columns)| {
-                Tensor::from_data(TensorData::new(values, [count, columns]), &self.device)
-            }),
-        )
+        let matrix = |values: Vec<f32>, columns| {
+            Tensor::from_data(TensorData::new(values, [count, columns]), &self.device)
+        };
+        let lacking = || targets.iter().map(|&it| f32::from(it == 0.0)).collect();
+        Part {
+            features: matrix(features, width),
+            lacking: all.are_tags.then(|| matrix(lacking(), classes)),
+            targets: matrix(targets, classes),
+        }
     }
 }
 
@@ -263,12 +300,9 @@ mod tests {
         let value = |at| 30.0 + 5.0 * (rng.random::<f32>() + signal * f32::from(is_telling(at)));
         Examples {
             features: (0..count * width).map(value).collect(),
-            weights: labels
-                .iter()
-                .map(|&label| 0.5 + label as f32 / 4.0)
-                .collect(),
-            labels,
-            classes,
+            labels: labels.into_iter().map(|label| vec![label]).collect(),
+            weights: (0..classes).map(|class| 0.5 + class as f32 / 4.0).collect(),
+            are_tags: false,
         }
     }
 
@@ -293,8 +327,10 @@ mod tests {
                 };
                 let total: f64 = (0..classes).map(|class| logit(class).exp()).sum();
                 for class in 0..classes {
-                    let error = logit(class).exp() / total - f64::from(class == given.labels[row]);
-                    let error = error * f64::from(given.weights[row]) / count as f64;
+                    let error =
+                        logit(class).exp() / total - f64::from(class == given.labels[row][0]);
+                    let error =
+                        error * f64::from(given.weights[given.labels[row][0]]) / count as f64;
                     gradient[classes * width + class] += error;
                     for (column, (x, mean)) in features.iter().zip(&regression.mean).enumerate() {
                         gradient[class * width + column] += error * f64::from(x - mean) * scale;

@@ -1,6 +1,7 @@
 //! A classifier's weights, from a checkpoint, an export or another tool's state dict.
 
 mod beside;
+mod ensemble;
 mod layout;
 mod order;
 mod parts;
@@ -11,12 +12,13 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Context;
+use burn::module::Module;
 use burn::tensor::TensorData;
 use flashover_models::Architecture;
 use flashover_nn::state::StateDict;
 use flashover_train::{Checkpoint, Error, Result, bad_input};
 
-use super::{ImageClassifier, ModelCard, names};
+use super::{Folds, ImageClassifier, ModelCard, names};
 use layout::Layout;
 pub use order::ClassOrder;
 use parts::{Head, Parts};
@@ -36,18 +38,24 @@ pub struct Weights {
     entries: BTreeMap<String, String>,
     /// The keys of the tensors that could not be read, each with the cause.
     unread: BTreeMap<String, String>,
+    /// The further models of an ensemble.
+    others: Vec<Weights>,
     /// By architecture. Each takes building a model.
     layouts: Mutex<BTreeMap<&'static str, Arc<Layout>>>,
 }
 
 impl Weights {
     /// Reads a checkpoint, an export or a state dict. A run folder stands for its best checkpoint,
-    /// and averaged weights win where a checkpoint keeps them.
+    /// and averaged weights win where a checkpoint keeps them. The folder of a cross-validation
+    /// stands for the mean of its models' probabilities.
     ///
     /// Another tool's model may be wrapped, or be one part of a larger file.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        Self::of(Checkpoint::read(path)?, path)
+        match Folds::read(path)? {
+            Some(folds) => Self::of_folds(path, &folds),
+            None => Self::of(Checkpoint::read(path)?, path),
+        }
     }
 
     /// Those in `checkpoint`, which was read from `path`.
@@ -67,6 +75,7 @@ impl Weights {
             state,
             entries,
             unread,
+            others: Vec::new(),
             layouts: Mutex::default(),
         })
     }
@@ -168,12 +177,23 @@ impl Weights {
                 parts.fresh.push(head.into());
             }
         }
-        load(&state, classifier, &parts.fresh, misfit)
+        let mut loaded = load(&state, classifier, &parts.fresh, misfit)?;
+        for other in self.others {
+            let device = loaded
+                .model
+                .devices()
+                .pop()
+                .expect("a model has parameters");
+            let fresh = ImageClassifier::new(loaded.card().clone(), &device)?;
+            loaded.others.push(other.load_into(fresh)?.model);
+        }
+        Ok(loaded)
     }
 
     /// Loads all but the heads into `classifier`, which keeps its own. The file may have any head,
     /// or none: [`head_keys`](Self::head_keys) tells what is dropped.
     pub fn load_backbone_into(mut self, classifier: ImageClassifier) -> Result<ImageClassifier> {
+        self.require_one("a backbone")?;
         let name = &classifier.card().architecture;
         let heads = classifier.heads();
         let mut parts = self.parts(name, &Layout::of(&classifier, heads))?;
@@ -303,6 +323,7 @@ impl ImageClassifier {
     /// Writes a `.safetensors` state dict that torchvision loads with `strict=True`. Its metadata
     /// holds the [`ModelCard`].
     pub fn export(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.require_one("exported")?;
         let mut state = StateDict::of(self);
         *state.metadata_mut() = self.card().to_metadata()?;
         Ok(state.write(path)?)

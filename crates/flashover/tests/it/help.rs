@@ -18,6 +18,7 @@ fn the_manual_has_every_option_of_every_command() {
         "validate",
         "predict",
         "export",
+        "check",
         "summary",
         "bench train",
     ] {

@@ -11,6 +11,7 @@ mod families;
 mod find_lr;
 mod finetune;
 mod fit;
+mod folds;
 mod foreign;
 mod formats;
 #[cfg(feature = "gpu")]
@@ -36,4 +37,7 @@ mod server;
 #[cfg(unix)]
 mod signals;
 mod support;
+mod suspects;
+mod tables;
+mod tags;
 mod weights;

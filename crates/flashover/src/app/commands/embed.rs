@@ -1,18 +1,18 @@
 //! `embed`.
 
 use std::io::{Seek, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::Args;
 use serde_json::json;
 
-use super::{memory, report_skipped};
+use super::{memory, prepare_output, report_skipped};
 use crate::app::options::{InputOptions, LoaderOptions, ModelOptions};
 use crate::app::resolve::{Purpose, Resolved, measure_range, resolve};
 use crate::burn::module::Module;
-use crate::cli::{MachineOptions, Settings, UsageError, print};
+use crate::cli::{MachineOptions, Settings, print};
 use crate::data::{Images, Pass, path_text};
 use crate::nn::state::write_seekable;
 use crate::train::Result;
@@ -50,7 +50,7 @@ pub fn run(settings: Settings) -> Result<ExitCode> {
         ..
     } = resolved;
     let output = &options.output;
-    check_place(output)?;
+    prepare_output(output, "features.npy", |_| true)?;
     let images = Images::find(&options.images)?;
     measure_range(&mut card.preprocessing, [&images], None);
     let loader = options.loading.one_pass(&images, &card.preprocessing)?;
@@ -95,21 +95,6 @@ pub fn run(settings: Settings) -> Result<ExitCode> {
         false => print(format!("wrote {path}, {rows} × {features}, and {list}"))?,
     }
     Ok(ExitCode::SUCCESS)
-}
-
-fn check_place(output: &Path) -> Result<(), UsageError> {
-    let shown = output.display();
-    if !output
-        .extension()
-        .is_some_and(|it| it.eq_ignore_ascii_case("npy"))
-        || output.is_dir()
-    {
-        return Err(
-            UsageError::new(format!("{shown} is no .npy file")).help("write -o features.npy")
-        );
-    }
-    (output.parent().map_or(Ok(()), std::fs::create_dir_all))
-        .map_err(|cause| UsageError::new(format!("cannot write {shown}: {cause}")))
 }
 
 /// That of version 1.0 of NumPy's format, for a matrix of `f32`.

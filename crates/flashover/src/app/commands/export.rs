@@ -13,7 +13,7 @@ use clap::Args;
 use serde_json::json;
 
 use crate::app::options::{ClassesOption, InputOptions};
-use crate::app::resolve::{Purpose, Resolved, record_of, resolve};
+use crate::app::resolve::{Origin, Purpose, Resolved, record_of, resolve};
 
 #[derive(Args)]
 pub struct Options {
@@ -47,6 +47,9 @@ pub fn run(settings: Settings) -> Result<ExitCode> {
         origin,
         ..
     } = resolved;
+    if let Origin::File(weights) = &origin {
+        weights.require_one("an export")?;
+    }
     let output = options.output;
     check_destination(&options.checkpoint, &output)?;
     let record = origin

@@ -1,16 +1,16 @@
 //! `find-lr`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::Args;
 use plotters::prelude::*;
 use serde_json::json;
 
-use super::{memory, report_skipped};
+use super::{memory, prepare_output, report_skipped};
 use crate::app::options::{
     AugmentOptions, InputOptions, LoaderOptions, ModelOptions, OptimizerOptions, Source,
-    TuningOptions,
+    TableOptions, TuningOptions,
 };
 use crate::app::resolve::{Purpose, RecipeOption, Resolved, resolve};
 use crate::cli::{MachineOptions, Settings, UsageError, note, print, value};
@@ -26,6 +26,8 @@ const TITLE: &str = "Smoothed training loss by learning rate";
 pub struct Options {
     #[command(flatten)]
     source: Source,
+    #[command(flatten)]
+    table: TableOptions,
     /// The picture to write [default: lr.svg]
     #[arg(long, short, value_name = "FILE.svg")]
     output: Option<PathBuf>,
@@ -142,19 +144,9 @@ impl Options {
     /// Its place, checked before the work begins.
     fn picture(&self) -> Result<PathBuf, UsageError> {
         let path = self.output.clone().unwrap_or("lr.svg".into());
-        let shown = path.display();
-        if !path
-            .extension()
-            .is_some_and(|it| it.eq_ignore_ascii_case("svg"))
-        {
-            return Err(UsageError::new(format!("{shown} is no .svg file")).help("write -o lr.svg"));
-        }
-        if path.exists() && !std::fs::read_to_string(&path).is_ok_and(|it| it.contains(TITLE)) {
-            let error = UsageError::new(format!("the picture would replace {shown}"));
-            return Err(error.help("move that file, or choose another with -o"));
-        }
-        (path.parent().map_or(Ok(()), std::fs::create_dir_all))
-            .map_err(|cause| UsageError::new(format!("cannot write {shown}: {cause}")))?;
+        let is_ours =
+            |path: &Path| std::fs::read_to_string(path).is_ok_and(|it| it.contains(TITLE));
+        prepare_output(&path, "lr.svg", is_ours)?;
         Ok(path)
     }
 }

@@ -17,10 +17,11 @@ mod summary;
 
 use std::collections::HashMap;
 use std::ffi::OsString;
+use std::path::Path;
 use std::process::ExitCode;
 
-use crate::cli::{self, CommandLine, Settings, warn};
-use crate::data::{Images, Split};
+use crate::cli::{self, CommandLine, Settings, UsageError, warn};
+use crate::data::{Images, Split, is_formula};
 use crate::train::Result;
 
 type Run = fn(Settings) -> Result<ExitCode>;
@@ -74,4 +75,39 @@ fn report_skipped<'a>(splits: impl IntoIterator<Item = &'a Images>) {
         1 => warn("1 unreadable image was skipped"),
         count => warn(format!("{count} unreadable images were skipped")),
     }
+}
+
+/// A cell that a spreadsheet does not run as a formula.
+fn as_text(cell: &str) -> String {
+    match is_formula(cell) {
+        true => format!("'{cell}"),
+        false => cell.into(),
+    }
+}
+
+/// Before the work begins, checks that `output` has the extension of `example`, and makes its
+/// folder. It may replace a file only if that `is_ours`.
+fn prepare_output(
+    output: &Path,
+    example: &str,
+    is_ours: fn(&Path) -> bool,
+) -> Result<(), UsageError> {
+    let (shown, wanted) = (
+        output.display(),
+        Path::new(example).extension().unwrap_or_default(),
+    );
+    if !output
+        .extension()
+        .is_some_and(|it| it.eq_ignore_ascii_case(wanted))
+        || output.is_dir()
+    {
+        let error = UsageError::new(format!("{shown} is no .{} file", wanted.display()));
+        return Err(error.help(format!("write -o {example}")));
+    }
+    if output.exists() && !is_ours(output) {
+        let error = UsageError::new(format!("the output would replace {shown}"));
+        return Err(error.help("move that file, or choose another with -o"));
+    }
+    (output.parent().map_or(Ok(()), std::fs::create_dir_all))
+        .map_err(|cause| UsageError::new(format!("cannot write {shown}: {cause}")))
 }

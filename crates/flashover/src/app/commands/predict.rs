@@ -4,14 +4,16 @@ use std::io::{self, ErrorKind, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use crate::classifier::{Classifier, Guess, Prediction};
-use crate::cli::{MachineOptions, Settings, UsageError, value};
-use crate::data::{Images, Pass};
+use crate::classifier::{Classifier, Guess, ModelCard, Prediction};
+use crate::cli::{MachineOptions, Settings, UsageError, note, value, warn};
+use crate::data::{
+    Images, Loader, OnBadImage, OnBadRow, OpenOptions, Pass, PixelBatch, Submission,
+};
 use crate::train::Result;
 use clap::Args;
 use serde::Serialize;
 
-use super::{memory, report_skipped};
+use super::{as_text, memory, report_skipped};
 use crate::app::options::{InputOptions, LoaderOptions, ModelOptions, TtaOption};
 use crate::app::resolve::{Purpose, Resolved, measure_range, resolve};
 use crate::profile::{printable, printable_lines};
@@ -19,8 +21,15 @@ use crate::profile::{printable, printable_lines};
 #[derive(Args)]
 pub struct Options {
     /// Image files, and folders to search for images
-    #[arg(value_name = "PATH", required = true)]
+    #[arg(value_name = "PATH")]
     images: Vec<PathBuf>,
+    /// Print this sample submission with the predictions filled in. Its images are in PATH, or
+    /// else beside it
+    #[arg(long, value_name = "FILE.csv")]
+    submission: Option<PathBuf>,
+    /// The sample submission's column of ids [default: the one that names images]
+    #[arg(long, value_name = "NAME")]
+    image_column: Option<String>,
     /// Classes to give for each image
     #[arg(long, short = 'k', value_name = "K", default_value_t = 5, value_parser = value::count)]
     top_k: usize,
@@ -43,6 +52,14 @@ pub struct Options {
 }
 
 pub fn run(settings: Settings) -> Result<ExitCode> {
+    if !["images", "submission"]
+        .iter()
+        .any(|it| settings.is_set(it))
+        && !settings.wants_config()
+    {
+        let help = "Image files, and folders to search for images; or give --submission";
+        return Err(UsageError::new("predict needs PATH").help(help).into());
+    }
     let Some(resolved) = resolve::<Options>(settings, Purpose::Apply)? else {
         return Ok(ExitCode::SUCCESS);
     };
@@ -54,7 +71,11 @@ pub fn run(settings: Settings) -> Result<ExitCode> {
         ..
     } = resolved;
     let format = Format::choose(&options, settings.wants_json())?;
-    let images = Images::find(&options.images)?;
+    let submission = options.submission(&card)?;
+    let images = match &submission {
+        Some(submission) => submission.images.clone(),
+        None => Images::find(&options.images)?,
+    };
     measure_range(&mut card.preprocessing, [&images], None);
     let loader = options.loading.one_pass(&images, &card.preprocessing)?;
     let machine = options.machine.open_alone()?;
@@ -63,23 +84,87 @@ pub fn run(settings: Settings) -> Result<ExitCode> {
     memory::advise_on_exhaustion();
     let classifier = Classifier::new(&model, &device);
 
+    match submission {
+        Some(submission) => fill_in(&submission, &classifier, &loader)?,
+        None => stream(&classifier, &loader, &images, (format, options.top_k))?,
+    }
+    report_skipped([&images]);
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Prints each batch as soon as it is done.
+fn stream(
+    classifier: &Classifier,
+    loader: &Loader<PixelBatch>,
+    images: &Images,
+    (format, k): (Format, usize),
+) -> Result<()> {
     let mut text = format.heading().as_bytes().to_vec();
     for loaded in loader.iter(Pass::evaluation()) {
         let batch = loaded?.batch;
         let predictions = classifier.predict_batch(&batch)?;
         for (prediction, &image) in predictions.iter().zip(batch.labels()) {
-            let path = &images.classes()[image];
-            format.write(&mut text, path, prediction, options.top_k)?;
+            let tags = (classifier.card().multi_label).then(|| prediction.labels());
+            format.write(&mut text, &images.classes()[image], prediction, k, tags)?;
         }
-        match io::stdout().write_all(printable_lines(str::from_utf8(&text)?).as_bytes()) {
-            // Nobody wants the rest.
-            Err(error) if error.kind() == ErrorKind::BrokenPipe => break,
-            written => written?,
+        if !emit(&printable_lines(str::from_utf8(&text)?))? {
+            break;
         }
         text.clear();
     }
-    report_skipped([&images]);
-    Ok(ExitCode::SUCCESS)
+    Ok(())
+}
+
+/// Returns whether anybody still reads it.
+fn emit(text: &str) -> io::Result<bool> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
+        written => written.map(|()| true),
+    }
+}
+
+/// Prints nothing unless every row is done, so that no scorer gets a part.
+fn fill_in(
+    submission: &Submission,
+    classifier: &Classifier,
+    loader: &Loader<PixelBatch>,
+) -> Result<()> {
+    let mut answers = vec![None; submission.images.len()];
+    for loaded in loader.iter(Pass::evaluation()) {
+        let batch = loaded?.batch;
+        for (prediction, &image) in classifier.predict_batch(&batch)?.iter().zip(batch.labels()) {
+            let mut classes = Vec::from_iter(prediction.labels().iter().map(|it| it.index));
+            classes.sort_unstable();
+            let probabilities = submission
+                .asks_for_probabilities()
+                .then(|| prediction.probabilities());
+            answers[image] = Some((classes, probabilities.unwrap_or_default()));
+        }
+    }
+    emit(&submission.fill(&answers)?)?;
+    Ok(())
+}
+
+impl Options {
+    fn submission(&self, card: &ModelCard) -> Result<Option<Submission>> {
+        let Some(path) = &self.submission else {
+            return Ok(None);
+        };
+        let mut options = OpenOptions::default();
+        options.classes = (0..card.num_classes)
+            .map(|it| card.class_name(it))
+            .collect();
+        options.usual = card.columns.clone();
+        options.image_column = self.image_column.clone();
+        options.images = self.images.clone();
+        if self.loading.on_bad_image == OnBadImage::Skip {
+            options.on_bad_row = OnBadRow::SkipMissingFiles;
+        }
+        let submission = Submission::read(path, &options, card.multi_label)?;
+        note(&submission.summary);
+        (submission.warnings.iter()).for_each(|it| warn(format!("{it}; the row stays as it is")));
+        Ok(Some(submission))
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -94,12 +179,20 @@ struct Line<'a> {
     path: &'a str,
     top: Vec<Guess>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    tags: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     logits: Option<&'a [f32]>,
 }
 
 impl Format {
-    fn choose(&Options { csv, logits, .. }: &Options, json: bool) -> Result<Self, UsageError> {
+    fn choose(
+        options @ &Options { csv, logits, .. }: &Options,
+        json: bool,
+    ) -> Result<Self, UsageError> {
         match (json, csv) {
+            (true, _) if options.submission.is_some() => {
+                Err(UsageError::new("both --submission and --json were given").help("keep one"))
+            }
             (true, true) => {
                 Err(UsageError::new("both --csv and --json were given").help("keep one"))
             }
@@ -117,8 +210,16 @@ impl Format {
         }
     }
 
-    fn write(self, out: &mut Vec<u8>, path: &str, prediction: &Prediction, k: usize) -> Result<()> {
-        let top = prediction.top(k);
+    /// It gives `k` classes, or all the `tags` of a multi-label model if those are more.
+    fn write(
+        self,
+        out: &mut Vec<u8>,
+        path: &str,
+        prediction: &Prediction,
+        k: usize,
+        tags: Option<Vec<Guess>>,
+    ) -> Result<()> {
+        let top = prediction.top(k.max(tags.as_ref().map_or(0, Vec::len)));
         match self {
             Self::Text => {
                 writeln!(out, "{}", printable(path))?;
@@ -141,18 +242,19 @@ impl Format {
             }
             Self::Json { logits } => {
                 let logits = logits.then(|| prediction.logits());
-                serde_json::to_writer(&mut *out, &Line { path, top, logits })?;
+                let tags = tags.map(|all| all.into_iter().map(|it| it.class).collect());
+                serde_json::to_writer(
+                    &mut *out,
+                    &Line {
+                        path,
+                        top,
+                        tags,
+                        logits,
+                    },
+                )?;
                 writeln!(out)?;
             }
         }
         Ok(())
-    }
-}
-
-/// A cell that a spreadsheet does not run as a formula.
-fn as_text(cell: &str) -> String {
-    match cell.starts_with(['=', '+', '-', '@', '\t', '\r']) {
-        true => format!("'{cell}"),
-        false => cell.into(),
     }
 }

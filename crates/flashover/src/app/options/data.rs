@@ -3,7 +3,8 @@ use std::path::PathBuf;
 use crate::classifier::InputFormat;
 use crate::cli::{UsageError, value};
 use crate::data::{
-    Augment, Cache, ImageData, ImageLoaderBuilder, Images, Loader, OnBadImage, PixelBatch,
+    Augment, Cache, Image, ImageData, ImageLoaderBuilder, Images, LazyImage, Loader, OnBadImage,
+    PixelBatch, Rect, SampleRng,
 };
 use crate::train::Result;
 use clap::Args;
@@ -12,10 +13,31 @@ use super::choice;
 
 #[derive(Args)]
 pub struct Source {
-    /// A folder of images, CIFAR or IDX files, or one of demo, cifar10, cifar100, mnist and
-    /// fashion-mnist. --path DATA is the same
+    /// A folder of images, a table of labels, CIFAR or IDX files, or one of demo, cifar10, cifar100,
+    /// mnist and fashion-mnist. --path DATA is the same
     #[arg(value_name = "DATA|demo", aliases = ["data", "data-dir", "data-path"])]
     pub path: Option<PathBuf>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Tables")]
+pub struct TableOptions {
+    /// The column of paths or ids [default: the one that names images]
+    #[arg(long, value_name = "NAME")]
+    pub image_column: Option<String>,
+    /// The column of labels, or several of 0 and 1 [default: found, if that is unambiguous]
+    #[arg(long, value_name = "NAME")]
+    pub label_column: Vec<String>,
+    /// The column that says train, val or test [default: found]
+    #[arg(long, value_name = "NAME|none")]
+    pub split_column: Option<String>,
+    /// The column of what stays on one side of every split and fold, such as a patient [default:
+    /// one that is named for such a thing]
+    #[arg(long, value_name = "NAME|none")]
+    pub group_column: Option<String>,
+    /// A folder of the table's images [default: in or below the table's]
+    #[arg(long, value_name = "DIR")]
+    pub images: Vec<PathBuf>,
 }
 
 #[derive(Args)]
@@ -35,7 +57,7 @@ pub struct LoaderOptions {
     /// Loader threads [default: the cores that the process may use]
     #[arg(long, short = 'j', alias = "num-workers", value_name = "N")]
     #[arg(value_parser = clap::value_parser!(u16).range(..=4096))]
-    workers: Option<u16>,
+    pub workers: Option<u16>,
     /// Keep images in memory; auto does when they fit easily
     #[arg(long, value_name = "MODE", default_value = "auto")]
     #[arg(value_parser = choice::<Cache>(Cache::NAMES))]
@@ -43,7 +65,7 @@ pub struct LoaderOptions {
     /// What an unreadable image does: end the run, or give a warning
     #[arg(long, value_name = "ACTION", default_value = "error")]
     #[arg(value_parser = choice::<OnBadImage>(OnBadImage::NAMES))]
-    on_bad_image: OnBadImage,
+    pub on_bad_image: OnBadImage,
 }
 
 impl LoaderOptions {
@@ -58,6 +80,31 @@ impl LoaderOptions {
         self.check_batch(images.len(), input)?;
         let loader = images.evaluation_loader(input.transforms().evaluation());
         Ok(self.configure(loader, input).cache(Cache::None).build()?)
+    }
+
+    /// Likewise, for each whole image squeezed into the square. Bad images are passed over in
+    /// silence, for a command that names them itself.
+    pub fn uncropped(&self, images: &Images, input: &InputFormat) -> Result<Loader<PixelBatch>> {
+        self.check_batch(images.len(), input)?;
+        let (size, filter) = ([input.image_size; 2], input.interpolation);
+        let loader = images.evaluation_loader(move |image: Image, _: &mut SampleRng| {
+            let (left, top, width, height) = (0, 0, image.width(), image.height());
+            LazyImage::from(&image).resized_crop(
+                Rect {
+                    left,
+                    top,
+                    width,
+                    height,
+                },
+                size,
+                filter,
+            )
+        });
+        let loader = self.configure(loader, input).cache(Cache::None);
+        Ok(loader
+            .on_bad_image(OnBadImage::Skip)
+            .on_warning(|_| ())
+            .build()?)
     }
 
     /// Refuses a batch, drawn from that many `images`, whose activations no machine could hold.

@@ -6,7 +6,7 @@ mod model;
 mod optimizer;
 mod tuning;
 
-pub use data::{AugmentOptions, HostBatchOption, LoaderOptions, Source};
+pub use data::{AugmentOptions, HostBatchOption, LoaderOptions, Source, TableOptions};
 pub use input::InputOptions;
 pub use model::{ClassesOption, ModelOptions, TtaOption, architecture};
 pub use optimizer::{OptimizerOptions, ScheduleOptions};

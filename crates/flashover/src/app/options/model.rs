@@ -37,6 +37,9 @@ pub struct ClassesOption {
     /// The classes in the order of the logits, a name a line [default: from the weights or DATA]
     #[arg(long, value_name = "FILE")]
     classes: Option<PathBuf>,
+    /// An image has any number of tags, in place of one class [default: from the weights]
+    #[arg(long)]
+    multi_label: bool,
 }
 
 #[derive(Args)]

@@ -48,13 +48,17 @@ impl TuningOptions {
         loading: &LoaderOptions,
         (training, validation): (&Images, usize),
     ) -> Result<ImageClassifier> {
-        let is_head_alone;
-        (classifier, is_head_alone) = freeze(classifier, &self.freeze)?;
+        classifier = freeze(classifier, &self.freeze)?;
+        let is_head_alone = self.freeze.iter().any(|it| it == "backbone");
         if self.freeze_norm_stats {
             classifier = freeze_statistics(classifier);
         }
         if self.class_weights == ClassWeights::Balanced {
-            classifier = classifier.balanced(&training.class_counts());
+            let counts = training.class_counts();
+            classifier = match classifier.card().multi_label {
+                true => classifier.balanced_tags(&counts, training.len()),
+                false => classifier.balanced(&counts),
+            };
         }
 
         let bytes = (training.len() + validation) as u64 * FEATURE_BYTES;
@@ -107,8 +111,7 @@ fn epoch_limit(settings: &Settings, images: usize, batch_size: usize) -> usize {
     }
 }
 
-/// Also returns whether the whole backbone is frozen.
-fn freeze(mut classifier: ImageClassifier, patterns: &[String]) -> Result<(ImageClassifier, bool)> {
+fn freeze(mut classifier: ImageClassifier, patterns: &[String]) -> Result<ImageClassifier> {
     let names = parameter_names(&classifier);
     let mut trainable = names.clone();
     for text in patterns {
@@ -130,5 +133,5 @@ fn freeze(mut classifier: ImageClassifier, patterns: &[String]) -> Result<(Image
         let error = UsageError::new("--freeze leaves no parameter to train");
         return Err(error.help("--freeze backbone trains the head alone").into());
     }
-    Ok((classifier, patterns.iter().any(|it| it == "backbone")))
+    Ok(classifier)
 }

@@ -23,35 +23,79 @@ fn validated(runs: &[Run]) -> impl Iterator<Item = (&Run, &Validation)> {
 }
 
 pub fn section(runs: &[Run]) -> Result<Markup> {
+    let are_tags =
+        validated(runs).next().is_some() && validated(runs).all(|it| it.1.tags.is_some());
     Ok(html! {
-           section #confusion {
-               h2 { "Confusion matrix" }
-               @if validated(runs).next().is_none() { p.note { "No validation has been recorded." } }
-               .cards { @for (run, validation) in validated(runs) {
-                   .card.wide[runs.len() == 1 || validation.classes.len() > 12] {
-                       (run_heading(run, runs))
-                       p.note {
-                           (grouped(validation.wrong())) " of " (grouped(validation.images()))
-                           " validation images were wrong at step " (grouped(validation.step))
-                           " (epoch " (validation.epoch) ", counted from 0)"
-                           @if validation.is_test { ", of the test images, which chose nothing" }
-    @else if validation.monitored.is_some() { ", the best by " (validation.monitor) }
-                           "."
-                       }
-                       .beside {
-                           @if validation.classes.len() <= MOST_IN_TABLE {
-                               (table(validation))
-                           } @else {
-                               (heat_map(validation)?)
-                           }
-                           @if validation.classes.len() > 3 && validation.wrong() > 0 {
-                               .lists { (commonest(validation)) (weakest(validation)) }
-                           }
-                       }
-                   }
-               } }
-           }
-       })
+        section #confusion {
+            h2 { @if are_tags { "Tags" } @else { "Confusion matrix" } }
+            @if validated(runs).next().is_none() { p.note { "No validation has been recorded." } }
+            .cards { @for (run, validation) in validated(runs) {
+                .card.wide[runs.len() == 1 || validation.classes.len() > 12] {
+                    (run_heading(run, runs))
+                    p.note { (caption(run, validation)) }
+                    .beside {
+                        @if validation.tags.is_some() {
+                            (tags(validation))
+                        } @else if validation.classes.len() <= MOST_IN_TABLE {
+                            (table(validation))
+                        } @else {
+                            (heat_map(validation)?)
+                        }
+                        @if validation.classes.len() > 3 && !validation.confusions.is_empty() {
+                            .lists { (commonest(validation)) }
+                        }
+                    }
+                }
+            } }
+        }
+    })
+}
+
+fn caption(run: &Run, validation: &Validation) -> Markup {
+    let (images, is_one_run) = (grouped(validation.images()), run.folds.is_empty());
+    let kind = if is_one_run {
+        " validation images"
+    } else {
+        " images"
+    };
+    html! {
+        @match validation.tags {
+            Some(_) => { "On " (images) (kind) }
+            None => { (grouped(validation.wrong())) " of " (images) (kind) " were wrong" }
+        }
+        @if is_one_run {
+            " at step " (grouped(validation.step)) " (epoch " (validation.epoch) ", counted from 0)"
+        } @else {
+            ", each by the model that had not seen it"
+        }
+        @if validation.is_test {
+            ", of the test images, which chose nothing"
+        } @else if validation.monitored.is_some() {
+            ", the best by " (validation.monitor)
+        }
+        "."
+    }
+}
+
+/// The commonest tags. One is given if it is more likely than not.
+fn tags(validation: &Validation) -> Markup {
+    let mut tags: Vec<_> = validation.classes.iter().collect();
+    tags.sort_by_key(|tag| std::cmp::Reverse(tag.images));
+    html! {
+        .scroll { table.list.tags {
+            tr {
+                th { "Tag" }
+                @for name in ["Images", "Average precision", "Precision", "Recall"] { th.number { (name) } }
+            }
+            @for tag in tags.into_iter().take(MOST_IN_PICTURE) { tr {
+                td { (tag.name) }
+                td.number { (tag.images) }
+                td.number { (tag.average_precision.map_or("–".into(), |it| percent(it, 100.0))) }
+                td.number { (percent(tag.right.into(), tag.guessed.unwrap_or(0).into())) }
+                td.number { (accuracy(tag)) }
+            } }
+        } }
+    }
 }
 
 fn table(validation: &Validation) -> Markup {
@@ -149,22 +193,6 @@ fn commonest(validation: &Validation) -> Markup {
     }
 }
 
-/// The matrix of numbers has this in its last column.
-fn weakest(validation: &Validation) -> Markup {
-    let classes = validation.classes.iter();
-    let mut classes: Vec<_> = classes.filter(|class| class.right < class.images).collect();
-    let share = |class: &Class| f64::from(class.right) / f64::from(class.images);
-    classes.sort_by(|a, b| share(a).total_cmp(&share(b)).then(b.images.cmp(&a.images)));
-    html! {
-        @if validation.classes.len() > MOST_IN_TABLE { table.list {
-            tr { th { "Weakest classes" } th.number { "Right" } th.number { "Images" } }
-            @for class in classes.into_iter().take(LISTED) {
-                tr { td { (class.name) } td.number { (accuracy(class)) } td.number { (class.images) } }
-            }
-        } }
-    }
-}
-
 pub fn mistakes(runs: &[Run]) -> Markup {
     let shown = if runs.len() == 1 { MOST_MISTAKES } else { 8 };
     html! {
@@ -187,7 +215,12 @@ pub fn mistakes(runs: &[Run]) -> Markup {
 
 fn mistake(mistake: &Mistake, validation: &Validation) -> Markup {
     let line = |kind: &str, class: usize, probability: Option<f32>| {
-        let name = &validation.classes[class].name;
+        let is_denied = mistake.has_tag == Some(kind == "guess");
+        let name = format!(
+            "{}{}",
+            if is_denied { "not " } else { "" },
+            validation.classes[class].name
+        );
         html! {
             div class=(kind) title=(name) {
                 span { (name) }

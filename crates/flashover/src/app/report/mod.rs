@@ -1,8 +1,10 @@
 //! One offline HTML page about some runs.
 
 mod chart;
+mod check;
 mod confusion;
 mod curves;
+mod findings;
 mod history;
 mod overview;
 mod page;
@@ -19,10 +21,11 @@ use crate::data::path_text;
 use crate::nn::state::write_atomically;
 use crate::train::{Result, second_choice};
 
-pub use picture::Picture;
+pub use check::{is_check_page, write_check_page};
+use picture::Picture;
 use run::Run;
 pub use run::is_run;
-pub use validation::{Answer, Validation};
+pub use validation::Validation;
 
 const PAGE: &str = "report.html";
 
@@ -48,11 +51,14 @@ fn tail(path: &Path, parts: usize) -> String {
 pub fn write(folders: &[PathBuf], output: &Path) -> Result<usize> {
     let runs = Run::read_all(folders)?;
     runs.iter().flat_map(|run| &run.problems).for_each(warn);
-    let page = page::render(&runs)?.into_string();
-    (output.parent().map_or(Ok(()), fs::create_dir_all))
-        .and_then(|()| write_atomically(output, |file| file.write_all(page.as_bytes())))
-        .map_err(|cause| UsageError::new(format!("cannot write {}: {cause}", output.display())))?;
+    save(page::render(&runs)?, output)?;
     Ok(runs.len())
+}
+
+fn save(page: maud::Markup, output: &Path) -> Result<(), UsageError> {
+    (output.parent().map_or(Ok(()), fs::create_dir_all))
+        .and_then(|()| write_atomically(output, |file| file.write_all(page.0.as_bytes())))
+        .map_err(|cause| UsageError::new(format!("cannot write {}: {cause}", output.display())))
 }
 
 /// `count` with commas between its thousands.

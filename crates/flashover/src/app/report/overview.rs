@@ -7,16 +7,12 @@ use super::{Run, grouped, time};
 
 type Figure = (&'static str, fn(&Run) -> Option<String>);
 
-const FIGURES: [Figure; 9] = [
-    ("Test top-1", |run| {
-        let (_, top1) = run.history.values("val_top1").next_back()?;
-        run.validation
-            .as_ref()?
-            .is_test
-            .then(|| format!("{top1:.2}%"))
-    }),
+const FIGURES: [Figure; 11] = [
+    ("Test top-1", |run| tested(run, "val_top1")),
+    ("Test mAP", |run| tested(run, "val_map")),
     ("Best top-1", |run| best(run, "val_top1")),
     ("Best top-5", |run| best(run, "val_top5")),
+    ("Best mAP", |run| best(run, "val_map")),
     ("Validation loss", |run| last(run, "val_loss")),
     ("Training loss", |run| {
         last(run, "train_loss_epoch").or_else(|| last(run, "train_loss"))
@@ -37,6 +33,12 @@ const FIGURES: [Figure; 9] = [
         Some(time::duration(time::total(&run.time.as_ref()?.parts)))
     }),
 ];
+
+fn tested(run: &Run, score: &str) -> Option<String> {
+    let (_, score) = run.history.values(score).next_back()?;
+    let is_test = run.validation.as_ref()?.is_test;
+    is_test.then(|| format!("{score:.2}%"))
+}
 
 fn best(run: &Run, accuracy: &str) -> Option<String> {
     let (is_test, since) =

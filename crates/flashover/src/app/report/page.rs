@@ -3,7 +3,7 @@
 use crate::train::Result;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::{Run, confusion, curves, overview, time};
+use super::{Run, confusion, curves, findings, overview, time};
 
 /// The browser then runs no script and fetches nothing, whatever a run folder holds.
 const POLICY: &str = "default-src 'none'; img-src data:; style-src 'unsafe-inline'";
@@ -20,7 +20,28 @@ pub fn render(runs: &[Run]) -> Result<Markup> {
         [run] => run.name.clone(),
         _ => format!("{} runs", runs.len()),
     };
-    Ok(html! {
+    // A cross-validation's curves are those of its folds.
+    let trained = match runs {
+        [run] if !run.folds.is_empty() => &run.folds,
+        _ => runs,
+    };
+    let body = html! {
+        header { h1 { (title) } p.note { (subtitle(runs)) } }
+        @for problem in runs.iter().flat_map(|run| &run.problems) { p.problem { (problem) } }
+        @if runs.len() == 1 { (findings::section(runs)) }
+        (overview::figures(trained))
+        @if runs.len() > 1 { (findings::section(runs)) (overview::settings(runs)) }
+        (curves::section(trained)?)
+        (time::section(trained))
+        (confusion::section(runs)?)
+        (confusion::mistakes(runs))
+        @if runs.len() == 1 { (overview::settings(runs)) }
+    };
+    Ok(frame(&format!("{title}{TITLE_END}"), body))
+}
+
+pub fn frame(title: &str, body: Markup) -> Markup {
+    html! {
         (DOCTYPE)
         html lang="en" {
             head {
@@ -28,23 +49,12 @@ pub fn render(runs: &[Run]) -> Result<Markup> {
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 meta http-equiv="Content-Security-Policy" content=(POLICY);
                 link rel="icon" href="data:,";
-                title { (title) (TITLE_END) }
+                title { (title) }
                 style { (PreEscaped(include_str!("style.css"))) }
             }
-            body {
-                header { h1 { (title) } p.note { (subtitle(runs)) } }
-                @for problem in runs.iter().flat_map(|run| &run.problems) { p.problem { (problem) } }
-                (overview::figures(runs))
-                @if runs.len() > 1 { (overview::settings(runs)) }
-                (curves::section(runs)?)
-                (time::section(runs))
-                (confusion::section(runs)?)
-                (confusion::mistakes(runs))
-                @if runs.len() == 1 { (overview::settings(runs)) }
-                footer.note { "Flashover " (env!("CARGO_PKG_VERSION")) }
-            }
+            body { (body) footer.note { "Flashover " (env!("CARGO_PKG_VERSION")) } }
         }
-    })
+    }
 }
 
 /// The main settings, as far as all runs share them.

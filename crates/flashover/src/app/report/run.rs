@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use crate::classifier::Folds;
 use crate::cli::UsageError;
 use crate::profile::Breakdown;
 use crate::train::{Result, config_of};
@@ -16,7 +17,7 @@ use super::{Validation, tail};
 const CONFIG: &str = "config.yaml";
 const METRICS: &str = "metrics.csv";
 /// The settings whose values may be relative paths.
-const PATHS: [&str; 4] = ["path", "weights", "classes", "profile_dir"];
+const PATHS: [&str; 5] = ["path", "images", "weights", "classes", "profile_dir"];
 
 pub struct Run {
     pub name: String,
@@ -25,6 +26,10 @@ pub struct Run {
     pub history: History,
     pub validation: Option<Validation>,
     pub time: Option<Breakdown>,
+    /// Those of a cross-validation, as far as there are colours for them.
+    pub folds: Vec<Run>,
+    /// What that has come to, once it is finished.
+    pub cross_validation: Option<Value>,
     /// Why something that is there could not be read.
     pub problems: Vec<String>,
 }
@@ -68,7 +73,18 @@ impl Run {
         }
         let validation = reader.read(Validation::FILE, |_| Validation::read(folder));
         let time = reader.read(Breakdown::FILE, |_| Ok(Breakdown::read(folder)?));
-        let problems = reader.2;
+        let record = reader.read(Folds::FILE, |_| Folds::read(folder)).flatten();
+        let folders =
+            (0..record.as_ref().map_or(0, |it| it.folds)).map(|it| Folds::run_of(folder, it));
+        // A link could lead back to this folder.
+        let folders = folders.filter(|it| is_run(it) && !it.join(Folds::FILE).exists());
+        let folds = Vec::from_iter(
+            folders
+                .zip(COLORS)
+                .map(|(it, color)| Self::read(&it, tail(&it, 1), color)),
+        );
+        let mut problems = reader.2;
+        problems.extend(folds.iter().flat_map(|it| it.problems.clone()));
         Self {
             name,
             color,
@@ -76,6 +92,8 @@ impl Run {
             history,
             validation: validation.flatten(),
             time: time.flatten(),
+            folds,
+            cross_validation: record.and_then(|it| it.result),
             problems,
         }
     }
@@ -119,9 +137,15 @@ fn read_settings(path: &Path) -> Result<Map<String, Value>> {
         serde_saphyr::from_reader_with_options(fs::File::open(path)?, options)?;
     settings.shift_remove("format_version");
     for (key, value) in &mut settings {
-        let path = value.as_str().map(Path::new);
-        if let Some(path) = path.filter(|it| it.has_root() || PATHS.contains(&key.as_str())) {
-            *value = tail(path, 1).into();
+        let items = match value {
+            Value::Array(items) => &mut items[..],
+            single => std::slice::from_mut(single),
+        };
+        for item in items {
+            let path = item.as_str().map(Path::new);
+            if let Some(path) = path.filter(|it| it.has_root() || PATHS.contains(&key.as_str())) {
+                *item = tail(path, 1).into();
+            }
         }
     }
     Ok(settings)

@@ -6,6 +6,8 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use crate::classifier::{Answer, Kind, ModelCard, Scores, mean, probabilities, wilson};
+use crate::data::Images;
 use crate::nn::state::write_atomically;
 use crate::train::Result;
 use anyhow::{Context, ensure};
@@ -18,15 +20,6 @@ const MOST_CONFUSIONS: usize = 20_000;
 pub(super) const MOST_MISTAKES: usize = 24;
 /// Stands for a logit past the data's classes, and for logits that are not numbers.
 const NO_CLASS: &str = "(no class)";
-
-/// What the model made of one image.
-pub struct Answer {
-    pub index: usize,
-    pub label: usize,
-    pub guess: Option<usize>,
-    /// Of the guess, and of the label.
-    pub log_probabilities: [f32; 2],
-}
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Validation {
@@ -45,6 +38,12 @@ pub struct Validation {
     /// The step after which the run has validated on these images.
     #[serde(default, skip_serializing_if = "is_default")]
     pub since: u64,
+    /// The 95% interval of its top-1 or its mAP.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub interval: Option<[f64; 2]>,
+    /// Only a multi-label model has it, and has no confusions.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tags: Option<Tagging>,
     pub classes: Vec<Class>,
     /// The commonest first. The rarest are left out if there are too many.
     pub confusions: Vec<Confusion>,
@@ -57,10 +56,22 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Tagging {
+    pub images: u32,
+    pub macro_f1: Option<f64>,
+    pub micro_f1: f64,
+}
+
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Class {
     pub name: String,
     pub images: u32,
     pub right: u32,
+    /// For a tag: the images that were given it, and its average precision if any has it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub guessed: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub average_precision: Option<f64>,
 }
 
 /// A label, another class, and how many images with the one were taken for the other.
@@ -75,31 +86,109 @@ pub struct Mistake {
     pub label_probability: Option<f32>,
     pub guess_probability: Option<f32>,
     pub picture: Option<Picture>,
+    /// For tags, `label` and `guess` are both the most mistaken one, and this says if the image has it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub has_tag: Option<bool>,
 }
+
+/// An image's path and picture, which only the worst mistakes are asked for.
+type Described = (PathBuf, Option<Picture>);
 
 impl Validation {
     pub const FILE: &str = "mistakes.json";
 
-    /// Sums up `answers`. Only the indices of the worst mistakes are given to `describe`.
-    pub fn of(
+    /// Sums up the `answers` about `images` of the model with this `card`.
+    pub fn of(answers: &[Answer], card: &ModelCard, images: &Images) -> Self {
+        let describe = |index| {
+            let path = images.paths().nth(index).unwrap_or_default();
+            (
+                path,
+                Picture::as_seen(images, index, &card.preprocessing).ok(),
+            )
+        };
+        let scores = Scores::of(answers, card, images);
+        let interval = Some(scores.headline().2).filter(|it| it.iter().all(|end| end.is_finite()));
+        let this = match scores.kind {
+            Kind::Tags { micro_f1, .. } => Self::of_tags(answers, scores, micro_f1, describe),
+            Kind::Classes { .. } => Self::of_classes(images.classes(), answers, describe),
+        };
+        Self { interval, ..this }
+    }
+
+    fn of_tags(
+        answers: &[Answer],
+        scores: Scores,
+        micro_f1: f64,
+        describe: impl Fn(usize) -> Described,
+    ) -> Self {
+        // Each image's worst tag, with how far its logit is on the wrong side.
+        let worst = |answer: &Answer| {
+            let error = |tag: usize| {
+                if answer.has(tag) {
+                    -answer.logits[tag]
+                } else {
+                    answer.logits[tag]
+                }
+            };
+            let errors = (0..scores.classes.len()).map(|tag| (error(tag), tag));
+            errors
+                .filter(|it| it.0 > 0.0)
+                .max_by(|a, b| a.0.total_cmp(&b.0))
+        };
+        let mut wrong = Vec::from_iter(answers.iter().filter_map(|it| Some((worst(it)?, it))));
+        wrong.sort_by(|a, b| b.0.0.total_cmp(&a.0.0));
+        let mistake = |((error, tag), answer): ((f32, usize), &Answer)| {
+            let ((path, picture), sureness) =
+                (describe(answer.index), probabilities(&[error], true)[0]);
+            Mistake {
+                path: tail(&path, 2),
+                label: tag,
+                guess: tag,
+                label_probability: Some(1.0 - sureness),
+                guess_probability: Some(sureness),
+                picture,
+                has_tag: Some(answer.has(tag)),
+            }
+        };
+        let classes = scores.classes.iter().map(|it| Class {
+            name: it.name.clone(),
+            images: it.count as u32,
+            right: it.right as u32,
+            guessed: Some(it.guessed as u32),
+            average_precision: it.average_precision,
+        });
+        Self {
+            version: VERSION,
+            tags: Some(Tagging {
+                images: answers.len() as u32,
+                macro_f1: Some(scores.macro_f1).filter(|it| it.is_finite()),
+                micro_f1,
+            }),
+            classes: classes.collect(),
+            mistakes: wrong.into_iter().take(MOST_MISTAKES).map(mistake).collect(),
+            ..Self::default()
+        }
+    }
+
+    fn of_classes(
         names: &[String],
-        answers: impl Iterator<Item = Answer>,
-        describe: impl Fn(usize) -> (PathBuf, Option<Picture>),
+        answers: &[Answer],
+        describe: impl Fn(usize) -> Described,
     ) -> Self {
         let class = |name: &str| Class {
             name: name.into(),
-            images: 0,
-            right: 0,
+            ..Class::default()
         };
         let mut classes: Vec<_> = names.iter().map(|name| class(name)).collect();
         let (mut counts, mut wrong) = (BTreeMap::new(), Vec::new());
         for answer in answers {
+            let label = answer.classes[0];
             let guess = answer.guess.unwrap_or(usize::MAX).min(names.len());
-            classes[answer.label].images += 1;
-            if guess == answer.label {
+            classes[label].images += 1;
+            if guess == label {
                 classes[guess].right += 1;
             } else {
-                *counts.entry((answer.label, guess)).or_insert(0) += 1;
+                *counts.entry((label, guess)).or_insert(0) += 1;
                 wrong.push((answer, guess));
             }
         }
@@ -114,17 +203,18 @@ impl Validation {
 
         let loss = |answer: &Answer| answer.log_probabilities[1].abs();
         wrong.sort_by(|(a, _), (b, _)| loss(b).total_cmp(&loss(a)));
-        let mistake = |(answer, guess): (Answer, usize)| {
+        let mistake = |(answer, guess): (&Answer, usize)| {
             let (path, picture) = describe(answer.index);
             let [guess_probability, label_probability] =
                 (answer.log_probabilities).map(|log| (!log.is_nan()).then(|| log.exp()));
             Mistake {
                 path: tail(&path, 2),
-                label: answer.label,
+                label: answer.classes[0],
                 guess,
                 label_probability,
                 guess_probability,
                 picture,
+                has_tag: None,
             }
         };
         Self {
@@ -171,7 +261,24 @@ impl Validation {
     }
 
     pub fn images(&self) -> u64 {
-        self.classes.iter().map(|c| u64::from(c.images)).sum()
+        match &self.tags {
+            Some(tags) => tags.images.into(),
+            None => self.classes.iter().map(|c| u64::from(c.images)).sum(),
+        }
+    }
+
+    /// Its top-1 or its mAP, with the interval, which older files leave to be worked out.
+    pub fn score(&self) -> (f64, [f64; 2]) {
+        if self.tags.is_some() {
+            let map = mean(self.classes.iter().filter_map(|it| it.average_precision));
+            return (map, self.interval.unwrap_or([f64::NAN; 2]));
+        }
+        let images = self.images() as f64;
+        let share = 1.0 - self.wrong() as f64 / images.max(1.0);
+        (
+            100.0 * share,
+            self.interval.unwrap_or_else(|| wilson(share, images)),
+        )
     }
 
     pub fn wrong(&self) -> u64 {
@@ -187,15 +294,16 @@ mod tests {
     fn answer(index: usize, label: usize, guess: Option<usize>, of_label: f32) -> Answer {
         Answer {
             index,
-            label,
+            classes: vec![label],
             guess,
             log_probabilities: [of_label.max(0.0), of_label],
+            logits: Vec::new(),
         }
     }
 
     fn summed(classes: usize, answers: impl IntoIterator<Item = Answer>) -> Validation {
         let names: Vec<_> = (0..classes).map(|class| class.to_string()).collect();
-        Validation::of(&names, answers.into_iter(), |i| {
+        Validation::of_classes(&names, &Vec::from_iter(answers), |i| {
             (i.to_string().into(), None)
         })
     }

@@ -90,6 +90,13 @@ pub fn as_they_are(
             _ => Ok(blank),
         };
     };
+    if origin.card().is_some() && blank.multi_label && !card.multi_label {
+        let cause = "--multi-label is given, but these weights give one class an image";
+        return Err(UsageError::new(cause)
+            .help("`fit --weights --multi-label` trains a new head")
+            .into());
+    }
+    card.multi_label |= blank.multi_label;
     let head = card.num_classes;
     if let Some(given) = settings
         .read::<usize>("num_classes")
@@ -267,6 +274,13 @@ pub fn difference(file: &ModelCard, run: &ModelCard) -> Option<String> {
         Some(format!("it lacks the data's class {class:?}"))
     } else if let Some(class) = missing(&file.classes, &run.classes).filter(|_| named) {
         Some(format!("it has the class {class:?}, which the data lacks"))
+    } else if named && file.multi_label != run.multi_label {
+        let own = if file.multi_label {
+            "any number of tags"
+        } else {
+            "one class"
+        };
+        Some(format!("it gives an image {own}"))
     } else if file.num_classes != run.num_classes {
         let (theirs, ours) = (file.num_classes, run.num_classes);
         Some(format!("it has {theirs} classes, not {ours}"))

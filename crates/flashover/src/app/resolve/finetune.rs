@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{Origin, classes};
 use crate::classifier::ModelCard;
 use crate::cli::Settings;
-use crate::data::{ImageData, Split};
+use crate::data::{ImageData, Images, Split};
 use crate::models::Architecture;
 use crate::train::Result;
 
@@ -53,14 +53,14 @@ pub fn apply(
     if !is_new_head && !is_named(settings) {
         return Ok(());
     }
-    let counts = match data {
-        Some((data, _)) => data.split(Split::Train)?.class_counts(),
-        None => USUAL_COUNTS.into(),
-    };
+    let training = data.map(|(data, _)| data.split(Split::Train)).transpose()?;
+    let counts = (training.as_ref()).map_or(USUAL_COUNTS.into(), Images::class_counts);
     let logits = data.map_or(counts.len(), |(_, card)| card.num_classes);
-    let images: usize = counts.iter().sum();
+    let images = training.map_or(counts.iter().sum(), |it| it.len());
     let present = || counts.iter().copied().filter(|&count| count > 0);
-    let is_unbalanced = present().max() > present().min().map(|least| least * 3 / 2);
+    // Weighted tags would be given far too often.
+    let is_unbalanced = present().max() > present().min().map(|least| least * 3 / 2)
+        && !settings.is_on("multi_label");
 
     // SqueezeNet classifies each pixel, so its head takes no pooled features.
     let can_fit = architecture.family() != "squeezenet" && most_for_head(logits) >= 2 * logits;

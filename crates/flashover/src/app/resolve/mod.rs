@@ -5,6 +5,7 @@
 //! then what follows from those and from the data.
 
 mod classes;
+mod data;
 mod demo;
 mod finetune;
 mod history;
@@ -18,14 +19,15 @@ use serde_json::json;
 
 use super::options::architecture;
 use crate::classifier::ModelCard;
-use crate::cli::{MachineOptions, Settings, UsageError, warn};
+use crate::cli::{MachineOptions, Settings, UsageError};
 use crate::data::{ImageData, Images};
 use crate::train::Result;
 pub use classes::read as read_classes;
+pub use data::{open_with, table_options};
 pub use finetune::most_for_head;
 pub use history::record_of;
 pub use input::measure_range;
-pub use origin::Origin;
+pub use origin::{FIXED, Origin};
 pub use recipe::RecipeOption;
 pub use training::TrainingImages;
 
@@ -69,7 +71,7 @@ pub fn resolve<O: Args>(mut settings: Settings, purpose: Purpose) -> Result<Opti
         recipe::apply_demo(&mut settings)?;
     }
     let architecture = architecture(&settings.read::<String>("arch").unwrap_or_default())?;
-    let blank = ModelCard::new(&architecture, settings.read("num_classes").unwrap_or(1000));
+    let mut blank = ModelCard::new(&architecture, settings.read("num_classes").unwrap_or(1000));
 
     let takes_data = !matches!(purpose, Purpose::Apply | Purpose::Embed | Purpose::Build)
         && settings.is_set("path");
@@ -79,8 +81,14 @@ pub fn resolve<O: Args>(mut settings: Settings, purpose: Purpose) -> Result<Opti
     let opens = !settings.wants_config() || (may_tune && is_at_hand);
     let listed = opens.then(|| classes::listed(&settings, &origin));
     let listed = listed.transpose()?.flatten();
-    let data = (takes_data && opens).then(|| open(&settings, purpose, &origin, listed.as_deref()));
+    let data =
+        (takes_data && opens).then(|| data::open(&settings, purpose, &origin, listed.as_deref()));
     let data = data.transpose()?;
+    if data.as_ref().is_some_and(ImageData::is_multi_label) {
+        settings.set("multi_label", &json!(true))?;
+    }
+    blank.multi_label = settings.is_on("multi_label");
+    blank.columns = data.as_ref().and_then(|data| data.columns().cloned());
     let learns = matches!(purpose, Purpose::Train | Purpose::Time | Purpose::Load);
     let to_learn = (data.as_ref().filter(|_| learns))
         .map(|data| classes::to_learn(&settings, &origin, data, listed.clone(), blank.clone()));
@@ -119,6 +127,9 @@ pub fn resolve<O: Args>(mut settings: Settings, purpose: Purpose) -> Result<Opti
         finetune::choose_between_stages(&mut settings, count)?;
     }
 
+    if card.multi_label {
+        settings.fall_back_on(&json!({ "monitor": "val_map" }))?;
+    }
     if let Some(images) = &images
         && finetune::needs_rate(&settings, &origin)
     {
@@ -184,22 +195,4 @@ fn derive_steps(settings: &mut Settings, origin: &Origin, purpose: Purpose) -> R
     let lr = numerator / (denominator * if is_fine_tuning { 10.0 } else { 1.0 });
     settings.fall_back_on(&json!({ "lr": lr }))?;
     Ok(batch_size)
-}
-
-fn open(
-    settings: &Settings,
-    purpose: Purpose,
-    origin: &Origin,
-    listed: Option<&[String]>,
-) -> Result<ImageData> {
-    // New training may be for any classes, whatever those of its first weights are.
-    let is_settled = purpose == Purpose::Evaluate || matches!(origin, Origin::Resumed { .. });
-    let own = origin
-        .card()
-        .filter(|_| is_settled)
-        .map(|card| &card.classes[..]);
-    let path = settings.path("path").unwrap_or_default();
-    let data = ImageData::open_with_classes(path, listed.or(own).unwrap_or_default())?;
-    data.warnings().iter().for_each(warn);
-    Ok(data)
 }

@@ -15,7 +15,15 @@ use crate::models::Architecture;
 use crate::train::{Checkpoint, Result};
 
 /// They made a run what it is, so a resumed one keeps its own.
-const FIXED: [&str; 5] = ["val_split", "weights", "pretrained", "classes", "fit_head"];
+pub const FIXED: [&str; 7] = [
+    "val_split",
+    "folds",
+    "fold",
+    "weights",
+    "pretrained",
+    "classes",
+    "fit_head",
+];
 
 pub enum Origin {
     Scratch,
@@ -40,6 +48,9 @@ impl Origin {
             Some(path) => Self::resume(settings, path, purpose)?,
             None => Self::start(settings)?,
         };
+        if let (Self::File(weights), Purpose::Train) = (&origin, purpose) {
+            weights.require_one("training")?;
+        }
         match (&origin, origin.card()) {
             (Self::File(weights), None) if !settings.is_set("arch") => {
                 let cause = format!(

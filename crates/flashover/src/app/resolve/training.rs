@@ -14,7 +14,7 @@ use crate::train::Result;
 pub struct TrainingImages {
     pub training: Images,
     pub validation: Option<Images>,
-    /// Whether those are test images, whose score is shown and decides nothing.
+    /// Whether those are test images or a fold, whose score is shown and decides nothing.
     pub only_shown: bool,
     /// A hash of the validation images.
     pub validation_id: u64,
@@ -31,8 +31,9 @@ pub fn divide(
 ) -> Result<TrainingImages> {
     let path = settings.path("path").unwrap_or_default();
     // CIFAR and IDX sets are known by their test score after training on all the rest.
+    let fold = fold_of(settings)?;
     let is_benchmark =
-        data.has_own(Split::Test) && data.folder(Split::Test).is_none() && !data.is_demo();
+        data.has_own(Split::Test) && data.is_packed() && !data.is_demo() && fold.is_none();
     let steers = steering_option(settings);
     let resumed = match origin {
         Origin::Resumed { card, .. } => record_to_resume(card, (&path, data))?,
@@ -46,7 +47,7 @@ pub fn divide(
             let share = settings
                 .read("val_split")
                 .filter(|_| !is_benchmark || steers.is_some());
-            let division = divide_anew(data, share.unwrap_or(0.0), &earlier)?;
+            let division = divide_anew(data, share.unwrap_or(0.0), fold, &earlier)?;
             (division.relabel(&card.classes)?, Some(earlier))
         }
     };
@@ -62,10 +63,13 @@ pub fn divide(
             "{leaks} validation images are copies of training images, which flatters the score; `flashover check` lists them"
         ));
     }
-    let test = data
-        .folder(Split::Test)
-        .filter(|_| division.source != Split::Test);
-    let test = test.and_then(|_| data.split(Split::Test).ok());
+    if let conflicts @ 1.. = record.conflicts() {
+        warn(format!(
+            "{conflicts} training images have copies with another label, and train with each; `flashover check` lists them"
+        ));
+    }
+    let has_test = data.has_own(Split::Test) && !data.is_packed() && division.source != Split::Test;
+    let test = has_test.then(|| data.split(Split::Test).ok()).flatten();
     if let Some(leaks @ 1..) = test
         .as_ref()
         .map(|test| test.len() - record.untrained(test).len())
@@ -94,6 +98,11 @@ pub fn divide(
             .untrained(&data.split(Split::Test)?);
         validation = Some(test.relabel(&card.classes)?).filter(|it| !it.is_empty());
     }
+    if let Some(option) = steers.filter(|_| fold.is_some()) {
+        warn(format!(
+            "{option} follows the fold that is scored, so its score will be a little high"
+        ));
+    }
     let limit: Option<f64> = settings.read("limit_val_batches");
     if validation.is_none() || limit == Some(0.0) {
         settings.fall_back_on(&json!({ "monitor": "train_loss" }))?;
@@ -120,7 +129,7 @@ pub fn divide(
     Ok(TrainingImages {
         training,
         validation: sampled.or(validation),
-        only_shown,
+        only_shown: only_shown || fold.is_some(),
         validation_id: record.validation_id(),
         has_new_validation: is_format_1 && (is_reordered || has_changed),
     })
@@ -152,13 +161,31 @@ fn steering_option(settings: &Settings) -> Option<&'static str> {
         .find_map(|(is_on, key, option)| (is_on && follows_validation(key)).then_some(option))
 }
 
-fn divide_anew(data: &ImageData, share: f64, earlier: &DataRecord) -> Result<Division> {
+/// The fold that is held out, and how many there are.
+fn fold_of(settings: &Settings) -> Result<Option<[usize; 2]>, UsageError> {
+    match (settings.read("fold"), settings.read("folds")) {
+        (None, _) => Ok(None),
+        (Some(fold), Some(folds)) if fold < folds => Ok(Some([fold, folds])),
+        (Some(fold), _) => Err(UsageError::new(format!("there is no fold {fold}"))
+            .help("give --folds K with it, and count the folds from 0")),
+    }
+}
+
+fn divide_anew(
+    data: &ImageData,
+    share: f64,
+    fold: Option<[usize; 2]>,
+    earlier: &DataRecord,
+) -> Result<Division> {
     let source = match data.has_own(Split::Validation) {
         true => Split::Validation,
         false if data.is_demo() => Split::Test,
         false => Split::Train,
     };
-    let division = Division::new(data, source, share, earlier)?;
+    let division = match fold {
+        Some(fold) => Division::of_fold(data, fold, earlier)?,
+        None => Division::new(data, source, share, earlier)?,
+    };
     match (division.already_trained, &division.validation) {
         (0, _) => {}
         (count, Some(_)) => note(format!(

@@ -70,6 +70,8 @@ impl Pretrained {
             num_classes: imagenet::COUNT,
             classes: imagenet::names(),
             preprocessing: self.input,
+            multi_label: false,
+            columns: None,
             history: History::Unknown,
         }
     }

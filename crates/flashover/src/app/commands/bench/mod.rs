@@ -18,6 +18,7 @@ use serde_json::json;
 use super::memory;
 use crate::app::options::{
     AugmentOptions, InputOptions, LoaderOptions, ModelOptions, OptimizerOptions, Source,
+    TableOptions,
 };
 use crate::app::resolve::{Purpose, RecipeOption, Resolved, resolve};
 use laps::Laps;
@@ -40,6 +41,8 @@ pub struct Options {
 pub struct Pipeline {
     #[command(flatten)]
     pub source: Source,
+    #[command(flatten)]
+    table: TableOptions,
     #[command(flatten)]
     recipe: RecipeOption,
     #[command(flatten)]

@@ -1,5 +1,6 @@
 //! `validate` and `test`.
 
+pub mod scoring;
 mod selection;
 
 use std::process::ExitCode;
@@ -10,12 +11,14 @@ use serde_json::json;
 
 use super::{memory, report_skipped};
 use crate::app::options::{
-    HostBatchOption, InputOptions, LoaderOptions, ModelOptions, Source, TtaOption,
+    HostBatchOption, InputOptions, LoaderOptions, ModelOptions, Source, TableOptions, TtaOption,
 };
-use crate::app::resolve::{Purpose, RecipeOption, Resolved, measure_range, record_of, resolve};
-use crate::classifier::History;
+use crate::app::resolve::{
+    Origin, Purpose, RecipeOption, Resolved, measure_range, record_of, resolve,
+};
+use crate::classifier::{History, Scores};
 use crate::cli::{
-    CheckpointOptions, EvaluationOptions, MachineOptions, Settings, print_result, warn,
+    CheckpointOptions, EvaluationOptions, MachineOptions, Settings, note, print_result, warn,
 };
 use crate::data::Split;
 use crate::train::Result;
@@ -26,6 +29,8 @@ pub use selection::SplitOption;
 pub struct Options {
     #[command(flatten)]
     source: Source,
+    #[command(flatten)]
+    table: TableOptions,
     #[command(flatten)]
     recipe: RecipeOption,
     #[command(flatten)]
@@ -77,13 +82,20 @@ pub fn run(settings: Settings, split: Split) -> Result<ExitCode> {
             "the data that trained these weights is gone, so any of its images here are scored too",
         );
     }
+    let is_ensemble = matches!(&origin, Origin::File(weights) if weights.is_ensemble());
+    let selection = options
+        .split
+        .select(data, split, &record.unwrap_or_default());
+    if is_ensemble && selection.is_err() {
+        note(
+            "a cross-validation's own images are scored in its report, and in its out_of_fold.csv",
+        );
+    }
     let Selection {
         images,
         name,
         left_out,
-    } = options
-        .split
-        .select(data, split, &record.unwrap_or_default())?;
+    } = selection?;
     let mut images = images.relabel(&card.classes).map_err(anyhow::Error::from);
     if has_no_data && data.is_demo() {
         images = images.context("no DATA was named, and the demo does not suit these weights");
@@ -99,23 +111,31 @@ pub fn run(settings: Settings, split: Split) -> Result<ExitCode> {
     memory::advise_on_exhaustion();
 
     let trainer = machine.apply(options.evaluation.trainer());
-    let mut trainer = trainer.sample_unit("img").build()?;
-    let (stage, result) = match split {
-        Split::Test => ("test", trainer.test(&classifier, loader)?),
-        _ => ("val", trainer.validate(&classifier, loader)?),
-    };
+    let (result, answers) = scoring::answers(trainer, &classifier, loader, split)?;
     report_skipped([&images]);
 
+    let stage = if split == Split::Test { "test" } else { "val" };
     let metric = |name| result.metrics.get(&format!("{stage}_{name}"));
     let [loss, top1, top5] = ["loss", "top1", "top5"].map(|x| metric(x).unwrap_or(f64::NAN));
-    let samples = result.samples;
+    let (samples, scores) = (
+        result.samples,
+        Scores::of(&answers, classifier.card(), &images),
+    );
+    let mut object =
+        json!({ "split": name, "samples": samples, "left_out": left_out, "loss": loss });
+    let headline = if classifier.card().multi_label {
+        format!("mAP {:.2}%", scores.headline().1)
+    } else {
+        (object["top1"], object["top5"]) = (top1.into(), top5.into());
+        format!("top-1 {top1:.2}%, top-5 {top5:.2}%")
+    };
     let summary = match settings.wants_json() {
-        true => {
-            json!({ "split": name, "samples": samples, "left_out": left_out, "loss": loss, "top1": top1, "top5": top5 })
-        }
-        false => {
-            format!("{samples} images: loss {loss:.4}, top-1 {top1:.2}%, top-5 {top5:.2}%").into()
-        }
+        true => scoring::with_scores(object, &scores)?,
+        false => format!(
+            "{samples} images: loss {loss:.4}, {headline}\n{}",
+            scoring::details(&scores)
+        )
+        .into(),
     };
     print_result(summary, result.profile.as_ref())?;
     machine.finish()?;

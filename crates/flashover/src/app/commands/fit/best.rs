@@ -1,23 +1,28 @@
-//! The best accuracy of a run, which the best checkpoint need not have under another `--monitor`.
+//! The best top-1 or mAP of a run, which the best checkpoint need not have under another `--monitor`.
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use crate::classifier::ModelCard;
 use crate::nn::state::StateDict;
 use crate::train::{Callback, Context, Event, Result};
-
-const METRIC: &str = "val_top1";
 
 /// Clones share the value.
 #[derive(Clone)]
 pub struct BestTop1 {
+    metric: &'static str,
     value: Arc<Mutex<Option<f64>>>,
     /// Whether only the models that become the best checkpoint count, the latest above all.
     follows_checkpoint: bool,
 }
 
 impl BestTop1 {
-    pub fn new(follows_checkpoint: bool) -> Self {
+    pub fn new(card: &ModelCard, follows_checkpoint: bool) -> Self {
         Self {
+            metric: if card.multi_label {
+                "val_map"
+            } else {
+                "val_top1"
+            },
             value: Arc::default(),
             follows_checkpoint,
         }
@@ -38,23 +43,25 @@ impl Callback for BestTop1 {
             *self.lock() = None;
         } else if event == Event::MetricsReady && self.follows_checkpoint {
             if context.is_best() {
-                *self.lock() = context.metrics().get(METRIC);
+                *self.lock() = context.metrics().get(self.metric);
             }
         } else if event == Event::MetricsReady {
-            let seen = [self.get(), context.metrics().get(METRIC)];
+            let seen = [self.get(), context.metrics().get(self.metric)];
             *self.lock() = seen.into_iter().flatten().reduce(f64::max);
         }
         Ok(())
     }
 
     fn on_save_checkpoint(&self, state: &mut StateDict) -> Result<()> {
-        let best = self.get().map(|best| (METRIC.into(), best.to_string()));
+        let best = self
+            .get()
+            .map(|best| (self.metric.into(), best.to_string()));
         state.metadata_mut().extend(best);
         Ok(())
     }
 
     fn on_load_checkpoint(&mut self, state: &StateDict) -> Result<()> {
-        let saved = state.metadata().get(METRIC);
+        let saved = state.metadata().get(self.metric);
         *self.lock() = saved.and_then(|text| text.parse().ok());
         Ok(())
     }

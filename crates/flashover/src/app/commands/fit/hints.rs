@@ -36,7 +36,9 @@ pub fn near_chance(
         Some(images) => (images, top1.or(fitted.metrics.get("val_top1"))),
         None => (&images.training, fitted.metrics.get("train_top1")),
     };
-    let top1 = top1.filter(|_| has_ended && !settings.is_on("fast_dev_run"))?;
+    let top1 = top1.filter(|_| {
+        has_ended && !fitted.task.card().multi_label && !settings.is_on("fast_dev_run")
+    })?;
     let commonest = scored.class_counts().into_iter().max().unwrap_or(0);
     let chance = commonest as f64 / scored.len() as f64;
     is_near(top1 / 100.0, chance, scored.len()).then(|| {

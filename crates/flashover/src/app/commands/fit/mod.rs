@@ -1,35 +1,41 @@
 //! `fit`.
 
 mod best;
+mod folds;
 mod hints;
+mod out_of_fold;
 mod refuse;
 mod report;
 mod review;
 
 use std::process::ExitCode;
 
+use clap::builder::RangedU64ValueParser;
 use clap::{Arg, Args};
 
 use super::evaluate::{self, SplitOption};
 use super::{bench, memory, report_skipped};
 use crate::app::options::{
     AugmentOptions, HostBatchOption, InputOptions, LoaderOptions, ModelOptions, OptimizerOptions,
-    ScheduleOptions, Source, TuningOptions,
+    ScheduleOptions, Source, TableOptions, TuningOptions,
 };
-use crate::app::resolve::{Purpose, RecipeOption, Resolved, resolve};
+use crate::app::resolve::{Purpose, RecipeOption, Resolved, TrainingImages, resolve};
+use crate::classifier::{Folds, ImageClassifier};
 use crate::cli::{
-    MachineOptions, Settings, TrainerOptions, exit_status, note, print_result, value,
+    Machine, MachineOptions, Settings, TrainerOptions, exit_status, note, print_result, value,
 };
 use crate::data::{Images, Split};
-use crate::train::{Data, Result};
+use crate::train::{Data, Fitted, Result};
 use best::BestTop1;
-use review::Review;
+use review::{Page, Review};
 
 #[derive(Args)]
 #[command(mut_args(for_classifiers))]
 pub struct Options {
     #[command(flatten)]
     source: Source,
+    #[command(flatten)]
+    table: TableOptions,
     #[command(flatten)]
     recipe: RecipeOption,
     #[command(flatten)]
@@ -41,6 +47,13 @@ pub struct Options {
     /// The share of each class that validates, if DATA has no validation split
     #[arg(long, value_name = "SHARE", default_value_t = 0.1, value_parser = value::below_one)]
     val_split: f64,
+    /// Cross-validate: train K models, each with another part of the training split held out
+    #[arg(long, value_name = "K")]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(2..=Folds::MOST as u64))]
+    folds: Option<usize>,
+    /// Train only the model that holds out this one of --folds, counted from 0
+    #[arg(long, value_name = "N")]
+    fold: Option<usize>,
     #[command(flatten)]
     augment: AugmentOptions,
     #[command(flatten)]
@@ -107,10 +120,36 @@ pub fn run(settings: Settings) -> Result<ExitCode> {
     if settings.is_on("evaluate") {
         return evaluate::run(settings, Split::Validation);
     }
-    resolve(settings, Purpose::Train)?.map_or(Ok(ExitCode::SUCCESS), train)
+    if let Some(plan) = folds::Plan::of(&settings)? {
+        return plan.run(settings);
+    }
+    let Some(mut resolved) = resolve::<Options>(settings, Purpose::Train)? else {
+        return Ok(ExitCode::SUCCESS);
+    };
+    refuse::run(&resolved)?;
+    let machine = resolved.options.machine.open(&mut resolved.settings)?;
+    let wants_json = resolved.settings.wants_json();
+    let run = train(resolved, &machine)?;
+    let result = match wants_json {
+        true => report::as_json(&run),
+        false => report::as_text(&run, machine.world_size()).into(),
+    };
+    print_result(result, run.fitted.profile.as_ref())?;
+    machine.finish()?;
+    Ok(exit_status(run.fitted.stop_reason))
 }
 
-fn train(resolved: Resolved<Options>) -> Result<ExitCode> {
+/// A run that has ended or paused.
+struct Trained {
+    fitted: Fitted<ImageClassifier>,
+    /// The top-1 or the mAP of the checkpoint that it stands for.
+    best: Option<f64>,
+    images: TrainingImages,
+    loading: LoaderOptions,
+    page: Page,
+}
+
+fn train(resolved: Resolved<Options>, machine: &Machine) -> Result<Trained> {
     let Resolved {
         mut settings,
         options,
@@ -121,12 +160,6 @@ fn train(resolved: Resolved<Options>) -> Result<ExitCode> {
     } = resolved;
     let (data, images) = data.zip(images).expect("training has data");
     let (training, validation) = (&images.training, images.validation.as_ref());
-    refuse::batch(&options, training, options.machine.replicas()?)?;
-    refuse::monitors(&settings, validation.is_some())?;
-    refuse::no_training(&settings)?;
-    refuse::classes(&card)?;
-    refuse::run_folder(&settings, &data)?;
-    let machine = options.machine.open(&mut settings)?;
     settings.seed_everything()?;
     let (loading, input) = (&options.loading, card.preprocessing);
     let mut loaders =
@@ -145,20 +178,16 @@ fn train(resolved: Resolved<Options>) -> Result<ExitCode> {
     let classifier = (options.tuning).apply(classifier, &settings, loading, (training, scored))?;
     let classifier = options.optimizer.apply(classifier, schedule)?;
     memory::advise_on_exhaustion();
-    memory::check_training(
-        &classifier,
-        loading.batch_size.min(training.len()),
-        &machine,
-    )?;
-    note(report::plan(&classifier, &images));
+    memory::check_training(&classifier, loading.batch_size.min(training.len()), machine)?;
+    note(report::plan(&classifier, &images, options.fold.is_some()));
     report::recipe(&settings)
         .into_iter()
         .chain(hint)
         .for_each(note);
 
     let (best, review) = (
-        BestTop1::new(options.trainer.final_margin().is_some()),
-        Review::new(&images, input, options.trainer.monitor()),
+        BestTop1::new(classifier.card(), options.trainer.final_margin().is_some()),
+        Review::new(&images, classifier.card(), options.trainer.monitor()),
     );
     let page = review.page();
     let trainer = options.trainer.trains_at_start(options.tuning.fit_head);
@@ -186,17 +215,11 @@ fn train(resolved: Resolved<Options>) -> Result<ExitCode> {
     hints::near_chance(&fitted, best.get(), &images, &settings)
         .into_iter()
         .for_each(note);
-    let result = match settings.wants_json() {
-        true => report::as_json(&fitted, best.get()),
-        false => report::as_text(
-            &fitted,
-            (best.get(), page.best_step()),
-            images.only_shown,
-            machine.world_size(),
-        )
-        .into(),
-    };
-    print_result(result, fitted.profile.as_ref())?;
-    machine.finish()?;
-    Ok(exit_status(fitted.stop_reason))
+    Ok(Trained {
+        fitted,
+        best: best.get(),
+        images,
+        loading: options.loading,
+        page,
+    })
 }

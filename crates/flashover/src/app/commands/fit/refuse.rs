@@ -7,16 +7,38 @@ use crate::cli::{Settings, UsageError, warn};
 use crate::data::{ImageData, Images, Split};
 
 use super::{Options, report};
+use crate::app::resolve::Resolved;
+use crate::train::Result;
 
-pub fn classes(card: &ModelCard) -> Result<(), UsageError> {
-    let ([class], 1) = (&card.classes[..], card.num_classes) else {
+pub fn run(resolved: &Resolved<Options>) -> Result<()> {
+    let Resolved {
+        settings,
+        options,
+        card,
+        data,
+        images,
+        ..
+    } = resolved;
+    let (data, images) = data
+        .as_ref()
+        .zip(images.as_ref())
+        .expect("training has data");
+    batch(options, &images.training, options.machine.replicas()?)?;
+    monitors(settings, card, images.validation.is_some())?;
+    no_training(settings)?;
+    classes(card)?;
+    Ok(run_folder(settings, data)?)
+}
+
+fn classes(card: &ModelCard) -> Result<(), UsageError> {
+    let ([class], 1, false) = (&card.classes[..], card.num_classes, card.multi_label) else {
         return Ok(());
     };
     let cause = format!("the data has one class, \"{class}\", so there is nothing to tell apart");
     Err(UsageError::new(cause).help("DATA should be the folder that holds a folder for each class"))
 }
 
-pub fn no_training(settings: &Settings) -> Result<(), UsageError> {
+fn no_training(settings: &Settings) -> Result<(), UsageError> {
     match settings.read::<usize>("epochs") == Some(0) && !settings.is_on("fit_head") {
         true => Err(
             UsageError::new("--epochs is 0, so nothing would be trained")
@@ -27,7 +49,7 @@ pub fn no_training(settings: &Settings) -> Result<(), UsageError> {
 }
 
 /// A run folder among the class folders would pass for a class at the next launch.
-pub fn run_folder(settings: &Settings, data: &ImageData) -> Result<(), UsageError> {
+fn run_folder(settings: &Settings, data: &ImageData) -> Result<(), UsageError> {
     let out = settings.path("out").or(settings.path("default_root_dir"));
     let out = path::absolute(out.unwrap_or("runs".into())).unwrap_or_default();
     let existing = out
@@ -45,7 +67,7 @@ pub fn run_folder(settings: &Settings, data: &ImageData) -> Result<(), UsageErro
     Ok(())
 }
 
-pub fn batch(options: &Options, training: &Images, replicas: usize) -> Result<(), UsageError> {
+fn batch(options: &Options, training: &Images, replicas: usize) -> Result<(), UsageError> {
     let (images, batch) = (
         training.len(),
         options.loading.batch_size.saturating_mul(replicas),
@@ -60,8 +82,8 @@ pub fn batch(options: &Options, training: &Images, replicas: usize) -> Result<()
     Ok(())
 }
 
-pub fn monitors(settings: &Settings, validates: bool) -> Result<(), UsageError> {
-    let mut logged = report::METRICS.to_vec();
+fn monitors(settings: &Settings, card: &ModelCard, validates: bool) -> Result<(), UsageError> {
+    let mut logged = report::metrics(card).to_vec();
     logged.retain(|name| validates || name.starts_with("train"));
     for key in ["monitor", "stop_monitor", "plateau_monitor"] {
         if let Some(metric) = settings

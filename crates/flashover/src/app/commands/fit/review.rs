@@ -4,46 +4,44 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::{fs, mem, slice};
 
-use crate::burn::tensor::Tensor;
-use crate::classifier::InputFormat;
+use crate::classifier::{Answer, ModelCard};
 use crate::cli::{UsageError, warn};
-use crate::data::transform::ResizeCenterCrop;
-use crate::data::{Cache, Images, Pass};
+use crate::data::Images;
 use crate::nn::optim::Monitor;
 use crate::nn::state::StateDict;
 use crate::train::{Callback, Context, Event, Result, Stage};
 
-use crate::app::report::{self, Answer, Picture, Validation};
+use crate::app::report::{self, Validation};
 use crate::app::resolve::TrainingImages;
 
-const PICTURE_SIDE: usize = 128;
 const SINCE: &str = "since";
 
 /// Keeps the run folder's record of the validation behind the checkpoint that it stands for.
 pub struct Review {
     images: Option<Images>,
-    input: InputFormat,
+    card: ModelCard,
     monitor: Monitor,
     training_images: usize,
     is_test: bool,
     /// The step after which the validation images have been these.
     since: u64,
     /// Those of the latest validation, from all ranks.
-    guesses: Vec<Guess>,
+    answers: Vec<Answer>,
     page: Page,
 }
-
-/// An image's index, and the bits of the row that the task has output for it.
-type Guess = (usize, [u32; 3]);
 
 /// The report of a run, once the run has a folder.
 #[derive(Clone, Default)]
 pub struct Page(Arc<OnceLock<PathBuf>>);
 
 impl Page {
-    /// The step of the validation behind the best checkpoint.
-    pub fn best_step(&self) -> Option<u64> {
-        Some(Validation::read(self.0.get()?).ok()??.step)
+    pub fn new(folder: &Path) -> Self {
+        Self(Arc::new(OnceLock::from(folder.to_owned())))
+    }
+
+    /// That of the checkpoint that the run stands for, which an earlier launch may have made.
+    pub fn validation(&self) -> Option<Validation> {
+        Validation::read(self.0.get()?).ok()?
     }
 
     pub fn write(&self) {
@@ -57,15 +55,15 @@ impl Page {
 }
 
 impl Review {
-    pub fn new(images: &TrainingImages, input: InputFormat, monitor: Monitor) -> Self {
+    pub fn new(images: &TrainingImages, card: &ModelCard, monitor: Monitor) -> Self {
         Self {
             images: images.validation.clone(),
-            input,
+            card: card.clone(),
             monitor,
             training_images: images.training.len(),
             is_test: images.only_shown,
             since: 0,
-            guesses: Vec::new(),
+            answers: Vec::new(),
             page: Page::default(),
         }
     }
@@ -91,45 +89,15 @@ impl Review {
         Ok(())
     }
 
-    fn gather(&mut self, context: &Context) -> Result<()> {
-        let mut own = Vec::new();
-        for output in context.evaluation_outputs().iter().flatten() {
-            let rows = output
-                .get::<Tensor<2>>("guesses")?
-                .clone()
-                .try_into_data()?;
-            let bits: Vec<_> = rows.iter().map(f32::to_bits).collect();
-            let indices = output.get::<Vec<usize>>("indices")?.iter().copied();
-            own.extend(indices.zip(bits.as_chunks().0.iter().copied()));
-        }
-        self.guesses = context.all_gather(own)?.concat();
-        self.guesses.sort_unstable();
-        Ok(())
-    }
-
     fn keep_if_best(&mut self, folder: &Path, context: &Context) -> Result<()> {
-        let guesses = mem::take(&mut self.guesses);
+        let answers = mem::take(&mut self.answers);
         let value = context.metrics().get(self.monitor.name());
         let value = value.filter(|value| value.is_finite());
         let is_best = self.is_test || context.is_best();
-        let Some(images) = (self.images.as_ref()).filter(|_| is_best && !guesses.is_empty()) else {
+        let Some(images) = (self.images.as_ref()).filter(|_| is_best && !answers.is_empty()) else {
             return Ok(());
         };
 
-        let labels: Vec<usize> = images.labels().collect();
-        let answers = guesses.into_iter().map(|(index, row)| {
-            let [guess, of_guess, of_label] = row.map(f32::from_bits);
-            Answer {
-                index,
-                label: labels[index],
-                guess: (!of_label.is_nan()).then_some(guess as usize),
-                log_probabilities: [of_guess, of_label],
-            }
-        });
-        let describe = |index| {
-            let path = images.paths().nth(index).unwrap_or_default();
-            (path, self.picture(images, index).ok())
-        };
         let validation = Validation {
             epoch: context.epoch(),
             step: context.global_step(),
@@ -138,29 +106,16 @@ impl Review {
             training_images: Some(self.training_images),
             is_test: self.is_test,
             since: self.since,
-            ..Validation::of(images.classes(), answers, describe)
+            ..Validation::of(&answers, &self.card, images)
         };
         validation.write(folder)
-    }
-
-    /// The crop that the model saw, made small.
-    fn picture(&self, images: &Images, index: usize) -> Result<Picture> {
-        let side = self.input.image_size.min(PICTURE_SIDE);
-        let resize = (self.input.resize * side).div_ceil(self.input.image_size);
-        let loader = images.evaluation_loader(ResizeCenterCrop::new(resize, side));
-        let loader = (loader.batch_size(1).workers(0).cache(Cache::None))
-            .decoding(self.input.decoding)
-            .build()?;
-        let loaded = loader.iter(Pass::evaluation().start_at(index)).next();
-        let batch = loaded.expect("the image was validated")?.batch;
-        Picture::of_rgb(batch.pixels(), side as u32)
     }
 }
 
 impl Callback for Review {
     fn on_event(&mut self, event: Event, context: &mut Context) -> Result<()> {
         if event == Event::EvaluationEnd && context.stage() == Stage::Validate {
-            self.gather(context)?;
+            self.answers = Answer::gather(context.evaluation_outputs(), context)?;
         }
         if event == Event::FitStart && context.has_new_validation() {
             self.since = context.global_step();
