@@ -47,6 +47,14 @@ fn asked_beside(table: &Path) -> Vec<String> {
 }
 
 impl Candidate {
+    /// A competition keeps the labels of its test images to itself.
+    pub(super) fn labels_training_alone(&self) -> bool {
+        match self.split {
+            Some(split) => split == Split::Train,
+            None => is_labelling(&stem(&self.path)) && sample_beside(&self.path).is_some(),
+        }
+    }
+
     /// How surely it labels the training images: 0 is the surest.
     fn rank(&self) -> usize {
         let stem = stem(&self.path);

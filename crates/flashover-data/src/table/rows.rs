@@ -46,7 +46,7 @@ impl Candidate {
             sheet => sheet?,
         };
         let locator = Locator::new(folder_of(&self.path), &self.root, &options.images)?;
-        let locator = locator.avoiding((self.split == Some(Split::Train)).then_some(Split::Test));
+        let locator = locator.avoiding(self.labels_training_alone().then_some(Split::Test));
         let split = self.split.unwrap_or(Split::Train);
         let image = match image_column(&mut sheet, &locator, split, options)? {
             Some(column) => column,
