@@ -76,12 +76,12 @@ def write_files(folder: Path, cache: Path) -> None:
     for name in [*images, "tulip.jpg", "photo.jpg"]:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(b"P6 80 72 255\n" + random.randbytes(80 * 72 * 3))
-    for name, header, labels in [
-        ("kaggle/train.csv", "id,breed", ["pug", "collie"]),
-        ("kaggle/sample_submission.csv", "id,breed", ["pug", "pug"]),
-        ("tagged.csv", "id,tags", ["pug;grass", "grass"]),
+    for name, header, home, labels in [
+        ("kaggle/train.csv", "id,breed", "", ["pug", "collie"]),
+        ("kaggle/sample_submission.csv", "id,breed", "", ["pug", "pug"]),
+        ("tagged.csv", "id,tags", "kaggle/train_images/", ["pug;grass", "grass"]),
     ]:
-        rows = [f"{i},{labels[i % 2]}" for i in range(8)]
+        rows = [f"{home}{i},{labels[i % 2]}" for i in range(8)]
         (folder / name).write_text("\n".join([header, *rows]))
 
     (cache / "weights/timm").mkdir(parents=True)

@@ -36,7 +36,7 @@ def draw_images(source: Path, classes: int, draw: random.Random) -> list[tuple[P
 
 def check(folder: Path, rows: list[str], options: list[str]) -> list[dict[str, Any]]:
     (folder / "labels.csv").write_text("\n".join(["path,label,split", *rows]))
-    command = [flashover(), "check", folder / "labels.csv", "--labels", "--json", *options]
+    command = [flashover(), "check", str(folder / "labels.csv"), "--labels", "--json", *options]
     done = subprocess.run(command, capture_output=True, check=True)
     problems: list[dict[str, Any]] = json.loads(done.stdout)["problems"]
     return problems
