@@ -9,7 +9,7 @@ use super::labels::{flag, is_missing};
 use super::locate::{Found, Locator};
 use super::sheet::{ITEM, Sheet};
 use crate::source::{SPLITS, split_of};
-use crate::{Error, Result, Split, path_text};
+use crate::{Result, Split, path_text};
 
 /// A table before it is read.
 pub(super) struct Candidate {
@@ -188,11 +188,8 @@ pub(super) fn one_file(
         Found::Several(files) => {
             let [first, second] = files.map(|file| path_text(&file));
             let cell = sheet.cell(row, column);
-            Err(Error::bad_input(format!(
-                "{}: {cell:?} could be {first} or {second}",
-                sheet.place(row)
-            ))
-            .help("name the folder with --images, or write the whole path"))
+            let error = sheet.error_in(row, format!("{cell:?} could be {first} or {second}"));
+            Err(error.help("name the folder with --images, or write the whole path"))
         }
     }
 }

@@ -16,7 +16,7 @@ use crate::classifier::Folds;
 use crate::cli::{
     Machine, ParentFolder, Settings, UsageError, exit_status, note, print_result, value,
 };
-use crate::data::{DataRecord, Split, path_text};
+use crate::data::{DataRecord, ImageData, Images, Split, path_text};
 use crate::train::{Result, StopReason};
 
 /// A cross-validation that is to start, or to go on.
@@ -86,7 +86,6 @@ impl Plan {
             return Ok(ExitCode::SUCCESS);
         };
         refuse::run(&first)?;
-        let data_id = self.check_data(&first)?;
         let Resolved {
             mut settings,
             options,
@@ -94,7 +93,10 @@ impl Plan {
             data,
             ..
         } = first;
-        let all = data.expect("training has data").split(Split::Train)?;
+        let data = data.expect("training has data");
+        let all = data.split(Split::Train)?.relabel(&card.classes)?;
+        let data_id = self.check_data(&data, &all)?;
+        drop(data);
         let count = options.folds.expect("a fold has been resolved");
         settings.set("fold", &json!(null))?;
         let machine = options.machine.open(&mut settings)?;
@@ -110,7 +112,6 @@ impl Plan {
         record.result = self.earlier.and_then(|(_, folds)| folds.result);
         save(&record)?;
 
-        let all = all.relabel(&card.classes)?;
         let places: HashMap<_, _> = all.paths().zip(0..).collect();
         let mut predictions = OutOfFold::new(all, card);
         let mut stop_reason = StopReason::MaxEpochs;
@@ -155,10 +156,8 @@ impl Plan {
     }
 
     /// Returns the hash of the data. Other data would give the later folds other images.
-    fn check_data(&self, first: &Resolved<Options>) -> Result<String> {
-        let data = first.data.as_ref().expect("training has data");
-        let images = data.split(Split::Train)?.relabel(&first.card.classes)?;
-        let id = format!("{:016x}", DataRecord::id_of(&images));
+    fn check_data(&self, data: &ImageData, training: &Images) -> Result<String> {
+        let id = format!("{:016x}", DataRecord::id_of(training));
         if let Some((folder, _)) = self.earlier.as_ref().filter(|it| it.1.data_id != id) {
             let cause = format!(
                 "the images, labels or groups differ from those of the cross-validation in {}",
