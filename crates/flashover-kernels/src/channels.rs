@@ -3,11 +3,15 @@
 //! The per-channel values are repeated to a period of some hundred floats, so that the loops are
 //! flat and vectorise well whatever the number of channels.
 
+use std::borrow::Cow;
 use std::mem::MaybeUninit;
 
 use rayon::prelude::*;
 
 use crate::{Element, Isa};
+
+/// Enough floats to pay for a task.
+pub(crate) const TASK_LEN: usize = 32 << 10;
 
 /// The length of a pass's inner loop, and the channels that repeat within it.
 #[derive(Clone, Copy)]
@@ -36,7 +40,7 @@ impl Period {
 
     /// Floats in one task. Few enough rows that sums over them are accurate in f32.
     pub(crate) fn task_len(self) -> usize {
-        self.len * ((32 << 10) / self.len).max(32)
+        self.len * (TASK_LEN / self.len).max(32)
     }
 
     pub(crate) fn repeat(self, of_channel: impl Fn(usize) -> f32) -> Vec<f32> {
@@ -99,8 +103,35 @@ impl Period {
     }
 }
 
+/// Adds `row` to each run of `row.len()` values, as a bias or a position embedding is added.
+pub fn add_rows(isa: Isa, values: &mut [f32], row: &[f32]) {
+    assert!(!row.is_empty() && values.len().is_multiple_of(row.len()));
+    let period = match row.len() {
+        ..256 => Cow::Owned(Period::new(row.len(), values.len()).repeat(|c| row[c])),
+        _ => Cow::Borrowed(row),
+    };
+    // Tasks start anywhere in a period, so that a few long rows still go to every thread.
+    let tasks = values.par_chunks_mut(TASK_LEN).enumerate();
+    tasks.for_each(|(task, values)| {
+        isa.vectorize(
+            #[inline(always)]
+            || {
+                let (mut values, mut terms) = (values, &period[task * TASK_LEN % period.len()..]);
+                while !values.is_empty() {
+                    let (run, rest) = values.split_at_mut(terms.len().min(values.len()));
+                    run.iter_mut().zip(terms).for_each(|(it, term)| *it += term);
+                    (values, terms) = (rest, &period[..]);
+                }
+            },
+        );
+    });
+}
+
 /// The sum of each channel over all pixels: the gradient of a bias.
 pub fn channel_sums<E: Element>(isa: Isa, values: &[E], channels: usize) -> Vec<f32> {
+    if channels > 4096 {
+        return long_row_sums(isa, values, channels);
+    }
     let period = Period::new(channels, values.len());
     let of_task = |values: &[E]| {
         let mut sums = vec![0.0; period.len];
@@ -119,6 +150,31 @@ pub fn channel_sums<E: Element>(isa: Isa, values: &[E], channels: usize) -> Vec<
     let partial: Vec<_> = values.par_chunks(period.task_len()).map(of_task).collect();
     let totals = period.total(partial.iter().map(Vec::as_slice));
     totals.into_iter().map(|total| total as f32).collect()
+}
+
+/// [`channel_sums`] cut by channels, where there may be too few rows to share among the threads.
+fn long_row_sums<E: Element>(isa: Isa, values: &[E], channels: usize) -> Vec<f32> {
+    const PIECE: usize = 512;
+    assert!(values.len().is_multiple_of(channels));
+    let mut sums = vec![0.0; channels];
+    let tasks = sums.par_chunks_mut(PIECE).enumerate();
+    tasks.for_each(|(task, sums)| {
+        isa.vectorize(
+            #[inline(always)]
+            || {
+                let mut totals = [0.0; PIECE];
+                for row in values.chunks(channels) {
+                    for (total, value) in totals.iter_mut().zip(&row[task * PIECE..]) {
+                        *total += f64::from(value.get());
+                    }
+                }
+                for (sum, total) in sums.iter_mut().zip(totals) {
+                    *sum = total as f32;
+                }
+            },
+        );
+    });
+    sums
 }
 
 /// `(pixel / 255 - mean) / std` for each channel, rounded as torchvision rounds it.
@@ -144,16 +200,59 @@ pub fn normalize_pixels(isa: Isa, pixels: &[u8], mean: &[f32], std: &[f32]) -> V
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
-    use crate::testing::{assert_close, on_every_isa, random};
+    use crate::testing::{assert_close, on_every_isa, random, seeded};
 
     #[test]
     fn sums_match_a_plain_loop() {
-        for (pixels, channels) in [(1, 1), (5, 3), (4099, 17), (70, 1000)] {
+        for (pixels, channels) in [
+            (1, 1),
+            (5, 3),
+            (4099, 17),
+            (70, 1000),
+            (33, 4097),
+            (3, 200_003),
+            (0, 5000),
+        ] {
             let values = random(pixels * channels, 1);
-            let sum = |c| values[c..].iter().step_by(channels).map(|&v| f64::from(v));
+            let sum = |c| {
+                values
+                    .iter()
+                    .skip(c)
+                    .step_by(channels)
+                    .map(|&v| f64::from(v))
+            };
             let expected: Vec<f64> = (0..channels).map(|c| sum(c).sum()).collect();
             on_every_isa(|isa| assert_close(&channel_sums(isa, &values, channels), &expected));
+        }
+    }
+
+    fn check_add_rows(rows: usize, len: usize) {
+        let (values, row) = (random(rows * len, 1), random(len, 2));
+        let sum = |(&value, &term)| (f64::from(value) + f64::from(term)) as f32;
+        let expected: Vec<_> = values.iter().zip(row.iter().cycle()).map(sum).collect();
+        on_every_isa(|isa| {
+            let mut values = values.clone();
+            add_rows(isa, &mut values, &row);
+            assert!(values == expected, "{rows} rows of {len}");
+        });
+    }
+
+    #[test]
+    fn rows_shorter_and_longer_than_a_task_are_added() {
+        for (rows, len) in [(0, 3), (70_001, 1), (300, 255), (2, TASK_LEN), (3, 200_003)] {
+            check_add_rows(rows, len);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded(32))]
+
+        #[test]
+        fn rows_of_any_length_are_added(rows in 1..200usize, len in 1..600usize) {
+            check_add_rows(rows, len);
         }
     }
 

@@ -92,7 +92,7 @@ impl LayerNorm<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::{assert_close, numeric_gradient, on_every_isa, random, widen};
+    use crate::testing::{assert_close, numeric_gradient, on_every_isa, random, to_f64};
 
     fn reference(input: &[f64], weight: &[f64], bias: &[f64]) -> Vec<f64> {
         let of_row = |row: &[f64]| {
@@ -110,7 +110,7 @@ mod tests {
         for [rows, channels] in [[1, 1], [3, 5], [2, 16], [7, 49], [40, 1027]] {
             let [input, grad] = [1, 2].map(|seed| random(rows * channels, seed));
             let [weight, bias] = [3, 4].map(|seed| random(channels, seed));
-            let [x, w, b] = [&input, &weight, &bias].map(|values| widen(values));
+            let [x, w, b] = [&input, &weight, &bias].map(|values| to_f64(values));
             let weight_grad = numeric_gradient(&w, &grad, |w| reference(&x, w, &b));
             let bias_grad = numeric_gradient(&b, &grad, |b| reference(&x, &w, b));
             // Rows are independent, so the last one stands for all.

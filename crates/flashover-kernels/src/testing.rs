@@ -48,7 +48,7 @@ pub(crate) fn assert_close(actual: &[f32], expected: &[f64]) {
     }
 }
 
-pub(crate) fn widen(values: &[f32]) -> Vec<f64> {
+pub(crate) fn to_f64(values: &[f32]) -> Vec<f64> {
     values.iter().copied().map(f64::from).collect()
 }
 

@@ -29,6 +29,8 @@ pub struct Attention {
     pub regions: Option<Vec<u8>>,
     /// Whether queries and keys are brought to length 1 first.
     pub cosine: bool,
+    /// Whether a query sees only the keys at its own or an earlier place in its window.
+    pub causal: bool,
 }
 
 /// What an attention reads.

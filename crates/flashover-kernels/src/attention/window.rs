@@ -189,7 +189,7 @@ impl<'a> Window<'a> {
         self.multiplier
             .scores(&self.rows[KEY], &self.rows[QUERY], scores);
         let (scale, bias, columns) = (self.scale, self.bias, &mut self.columns[..]);
-        let regions = self.attention.regions.as_ref();
+        let (regions, causal) = (self.attention.regions.as_ref(), self.attention.causal);
         let regions = regions.map(|all| &all[window * tokens..][..tokens]);
         let regions = regions.filter(|regions| regions.iter().any(|region| *region != regions[0]));
         isa.vectorize(
@@ -205,6 +205,11 @@ impl<'a> Window<'a> {
                         for (score, region) in row.iter_mut().zip(regions) {
                             *score -= if *region == regions[key] { 0.0 } else { 100.0 };
                         }
+                    }
+                    if causal {
+                        // `exp` turns these into exactly 0. Every column, the padding's too, keeps
+                        // the first key, so that its largest score is finite.
+                        row[..key].fill(f32::NEG_INFINITY);
                     }
                 }
                 softmax_down_columns(scores, columns);

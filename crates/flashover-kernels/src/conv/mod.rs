@@ -193,9 +193,9 @@ impl Conv {
         }
     }
 
-    /// The same convolution in wider groups, where the direct algorithm gains by that.
-    fn widened(&self, algorithm: Algorithm, isa: Isa) -> Option<Conv> {
-        groups::widened(isa, self).filter(|_| algorithm == Algorithm::Direct)
+    /// The same convolution in merged groups, where the direct algorithm gains by that.
+    fn merged(&self, algorithm: Algorithm, isa: Isa) -> Option<Conv> {
+        groups::merged(isa, self).filter(|_| algorithm == Algorithm::Direct)
     }
 
     fn expect<E>(&self, values: &[E], shape: [usize; 4]) {
@@ -243,9 +243,9 @@ impl Conv {
             is_reversed: true,
             ..self.weights(weight, grad.rounding)
         };
-        if let Some(wide) = self.widened(algorithm, isa) {
-            let weight = groups::widen(self, &wide, weight);
-            return unsafe { wide.input_grad_by(algorithm, isa, grad, &weight, sink) };
+        if let Some(merged) = self.merged(algorithm, isa) {
+            let weight = groups::merge_weights(self, &merged, weight);
+            return unsafe { merged.input_grad_by(algorithm, isa, grad, &weight, sink) };
         }
         let grad = &Source::new(grad, self.output(), algorithm);
         match algorithm {
@@ -270,11 +270,11 @@ impl Conv {
         grad: Input,
     ) -> Vec<f32> {
         self.expect_whole_groups();
-        if let Some(wide) = self.widened(algorithm, isa) {
-            return groups::narrow(
+        if let Some(merged) = self.merged(algorithm, isa) {
+            return groups::split_grad(
                 self,
-                &wide,
-                &wide.weight_grad_by(algorithm, isa, input, grad),
+                &merged,
+                &merged.weight_grad_by(algorithm, isa, input, grad),
             );
         }
         let rounding = input.rounding.filter(|&half| grad.rounding == Some(half));

@@ -37,10 +37,10 @@ impl Prepared {
             rounding,
             ..
         } = weights;
-        if let Some(wide) = conv.widened(algorithm, isa) {
-            let values = &groups::widen(conv, &wide, values);
+        if let Some(merged) = conv.merged(algorithm, isa) {
+            let values = &groups::merge_weights(conv, &merged, values);
             let weights = Weights {
-                conv: &wide,
+                conv: &merged,
                 values,
                 ..weights
             };

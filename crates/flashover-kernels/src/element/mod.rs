@@ -6,8 +6,42 @@ use ::half::slice::HalfFloatSliceExt;
 use crate::channels::Period;
 use crate::{Half, Isa};
 
+mod sealed {
+    pub trait Sealed {}
+
+    impl Sealed for f32 {}
+    impl Sealed for super::bf16 {}
+}
+
 /// `f32` or `bf16`.
-pub trait Element: Copy + Default + Send + Sync + 'static {
+///
+/// The kernels read and write memory as [`Element::HALF`] says, so no other type may implement it:
+///
+/// ```compile_fail,E0277
+/// use flashover_kernels::{Element, Half, Values};
+///
+/// #[derive(Clone, Copy, Default)]
+/// struct Byte(u8);
+///
+/// impl Element for Byte {
+///     const HALF: Option<Half> = None;
+///     fn of(value: f32) -> Self { Self(value as u8) }
+///     fn get(self) -> f32 { self.0.into() }
+///     fn tagged(_: &[Self]) -> Values<'_> { Values::Floats(&[]) }
+/// }
+/// ```
+///
+/// Any crate can use it as a bound:
+///
+/// ```
+/// use flashover_kernels::{Element, bf16};
+///
+/// fn rounded<E: Element>(value: f32) -> f32 {
+///     E::of(value).get()
+/// }
+/// assert_eq!(rounded::<bf16>(257.0), 256.0);
+/// ```
+pub trait Element: sealed::Sealed + Copy + Default + Send + Sync + 'static {
     /// Its format, unless it is `f32`.
     const HALF: Option<Half>;
 

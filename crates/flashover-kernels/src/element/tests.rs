@@ -4,7 +4,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::testing::{on_every_isa, random, seeded};
-use crate::{Activation, Debt, Moments, Norm, Pool, Sliding, channel_sums};
+use crate::{Activation, MomentGrad, Moments, Norm, Pool, Sliding, channel_sums};
 
 /// Values that bf16 holds exactly.
 fn exact<E: Element>(len: usize, seed: u64) -> Vec<E> {
@@ -25,17 +25,17 @@ fn of_norm<E: Element>(
     let moments = Moments::of(isa, &input, channels);
     let norm = Norm::new(&moments, [&weight, &bias], 1e-5, activation);
     let [plain, added] = [None, Some(&residual[..])].map(|it| norm.forward(isa, &input, it));
-    let [mut of_plain, mut of_residual, mut settled] = [(); 3].map(|()| grad.clone());
+    let [mut of_plain, mut of_residual, mut of_moments] = [(); 3].map(|()| grad.clone());
     let (mut of_added, mut sum) = (input.clone(), vec![0.0; input.len()]);
     let grads = [
         norm.backward(isa, &input, &mut of_plain, true),
         norm.backward_with_residual(isa, [&mut of_added, &mut of_residual], &added, true),
         norm.add_direct_grad(isa, &input, &grad, &mut sum),
     ];
-    let mut debt = Debt::new(channels);
-    debt.add(&norm, &grads[2], pixels);
-    debt.settle(isa, &input, 0..channels, &mut settled);
-    let tensors = [plain, added, of_plain, of_added, of_residual, settled];
+    let mut moment_grad = MomentGrad::new(channels);
+    moment_grad.add(&norm, &grads[2], pixels);
+    moment_grad.apply(isa, &input, 0..channels, &mut of_moments);
+    let tensors = [plain, added, of_plain, of_added, of_residual, of_moments];
     let mut floats = vec![
         moments.mean,
         moments.variance,

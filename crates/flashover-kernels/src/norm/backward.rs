@@ -1,7 +1,7 @@
 //! A norm's gradients.
 //!
-//! An input's gradient has a direct part, as if the moments were fixed, less a [`Debt`] to the
-//! moments, which is known only after a pass over the whole batch.
+//! An input's gradient is a direct part, as if the moments were fixed, plus a [`MomentGrad`],
+//! which is known only after a pass over the whole batch.
 
 use std::ops::Range;
 
@@ -22,18 +22,19 @@ pub struct NormGrads {
     pub bias: Vec<f32>,
 }
 
-/// What a tensor's gradient owes to its own moments: `level + (x - mean) * slope` in each channel.
+/// The part of dL/dx that comes through the batch mean and variance. In each channel it is
+/// `-(level + (x - mean) * slope)`.
 ///
-/// The debts of all the norms of one tensor add up, and are settled in one pass.
+/// Those of all the norms of one tensor add up, and are applied in one pass.
 #[derive(Clone, Debug)]
-pub struct Debt {
+pub struct MomentGrad {
     mean: Vec<f32>,
     pub(super) level: Vec<f32>,
     pub(super) slope: Vec<f32>,
 }
 
-impl Debt {
-    /// Nothing, for a tensor of this many channels.
+impl MomentGrad {
+    /// Zero, for a tensor of this many channels.
     pub fn new(channels: usize) -> Self {
         let [mean, level, slope] = [(); 3].map(|()| vec![0.0; channels]);
         Self { mean, level, slope }
@@ -56,8 +57,16 @@ impl Debt {
         }
     }
 
-    /// Takes it out of `grad`, which is the direct gradient of only these `channels` of `input`.
-    pub fn settle<E: Element, G: Element>(
+    /// For moments that each run of `len` channels shares, as in a group norm.
+    pub(crate) fn average_groups(&mut self, len: usize) {
+        for group in self.level.chunks_mut(len).chain(self.slope.chunks_mut(len)) {
+            let sum: f64 = group.iter().copied().map(f64::from).sum();
+            group.fill((sum / len as f64) as f32);
+        }
+    }
+
+    /// Adds it to `grad`, which is the direct gradient of only these `channels` of `input`.
+    pub fn apply<E: Element, G: Element>(
         &self,
         isa: Isa,
         input: &[E],
@@ -75,7 +84,7 @@ impl Debt {
                     for (grad, x) in grad.chunks_exact_mut(len).zip(input.chunks(pitch)) {
                         let x = &x[channels.clone()];
                         prefetch_later_run(x.as_ptr(), len, pitch);
-                        self.settle_pixel(channels.start, x, grad);
+                        self.apply_to_pixel(channels.start, x, grad);
                     }
                 },
             );
@@ -83,7 +92,7 @@ impl Debt {
     }
 
     #[inline(always)]
-    fn settle_pixel<E: Element, G: Element>(&self, first: usize, x: &[E], grad: &mut [G]) {
+    fn apply_to_pixel<E: Element, G: Element>(&self, first: usize, x: &[E], grad: &mut [G]) {
         let len = x.len();
         let (grad, mean) = (&mut grad[..len], &self.mean[first..][..len]);
         let (level, slope) = (&self.level[first..][..len], &self.slope[first..][..len]);
@@ -105,9 +114,9 @@ impl Norm {
         own_moments: bool,
     ) -> NormGrads {
         assert_eq!(input.len(), grad.len());
-        let pass = Pass::new(self, isa, Period::new(self.mean.len(), input.len()));
+        let pass = NormBackward::new(self, isa, Period::new(self.mean.len(), input.len()));
         let grads = pass.total(&pass.sums(input, grad));
-        let [level, slope] = pass.debt(&grads, input.len(), own_moments);
+        let [level, slope] = pass.moment_terms(&grads, input.len(), own_moments);
         let activation = self.activation;
         pass.update(
             grad,
@@ -141,13 +150,13 @@ impl Norm {
     ) -> NormGrads {
         assert!(input.len() == grad.len() && input.len() == output.len());
         assert!(self.activation.is_known_by_output());
-        let pass = Pass::new(self, isa, Period::new(self.mean.len(), input.len()));
+        let pass = NormBackward::new(self, isa, Period::new(self.mean.len(), input.len()));
         let partial = match self.activation {
             Activation::Identity => pass.sums(input, grad),
             _ => pass.mask_and_sums(input, grad, output),
         };
         let grads = pass.total(&partial);
-        let [level, slope] = pass.debt(&grads, input.len(), own_moments);
+        let [level, slope] = pass.moment_terms(&grads, input.len(), own_moments);
         pass.update(
             input,
             grad,
@@ -169,7 +178,7 @@ impl Norm {
     /// the sum of each channel.
     pub fn undo_activation<E: Element>(&self, isa: Isa, output: &[E], grad: &mut [E]) -> Vec<f32> {
         assert!(output.len() == grad.len() && self.activation.is_known_by_output());
-        let pass = Pass::new(self, isa, Period::new(self.mean.len(), grad.len()));
+        let pass = NormBackward::new(self, isa, Period::new(self.mean.len(), grad.len()));
         pass.total(&pass.mask_and_sums(output, grad, output)).bias
     }
 
@@ -183,7 +192,7 @@ impl Norm {
         sum: &mut [f32],
     ) -> NormGrads {
         let len = self.mean.len();
-        let pass = Pass::new(self, isa, Period::of_rows(len, grad.len()));
+        let pass = NormBackward::new(self, isa, Period::of_rows(len, grad.len()));
         let (pixels, rows) = (grad.len() / len, pass.period.task_len() / len);
         let pitch = input.len() / pixels;
         assert!(pitch >= len && input.len() == pixels * pitch && sum.len() == input.len());
@@ -210,7 +219,7 @@ impl Norm {
 }
 
 /// What the passes over one tensor share.
-struct Pass<'a> {
+struct NormBackward<'a> {
     norm: &'a Norm,
     isa: Isa,
     period: Period,
@@ -218,7 +227,7 @@ struct Pass<'a> {
     repeated: [Vec<f32>; 3],
 }
 
-impl<'a> Pass<'a> {
+impl<'a> NormBackward<'a> {
     fn new(norm: &'a Norm, isa: Isa, period: Period) -> Self {
         let repeated = [&norm.scale, &norm.shift, &norm.mean].map(|of| period.repeat(|c| of[c]));
         Self {
@@ -257,13 +266,13 @@ impl<'a> Pass<'a> {
     }
 
     /// A period of the level and of the slope, for an input of `len` values.
-    fn debt(&self, grads: &NormGrads, len: usize, own_moments: bool) -> [Vec<f32>; 2] {
+    fn moment_terms(&self, grads: &NormGrads, len: usize, own_moments: bool) -> [Vec<f32>; 2] {
         let channels = self.norm.mean.len();
-        let mut debt = Debt::new(channels);
+        let mut moment_grad = MomentGrad::new(channels);
         if own_moments {
-            debt.add(self.norm, grads, len / channels);
+            moment_grad.add(self.norm, grads, len / channels);
         }
-        [debt.level, debt.slope].map(|of| self.period.repeat(|c| of[c]))
+        [moment_grad.level, moment_grad.slope].map(|of| self.period.repeat(|c| of[c]))
     }
 
     fn sums<E: Element>(&self, input: &[E], grad: &[E]) -> Vec<Vec<f32>> {
@@ -293,7 +302,7 @@ impl<'a> Pass<'a> {
         tasks.map(of_task).collect()
     }
 
-    /// [`Pass::sums`], which also takes `grad` back through the activation.
+    /// [`NormBackward::sums`], which also takes `grad` back through the activation.
     fn mask_and_sums<E: Element>(
         &self,
         input: &[E],

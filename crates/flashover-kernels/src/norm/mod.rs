@@ -1,10 +1,10 @@
 //! Batch norm, fused with the residual add and the activation that follow it.
 
 mod backward;
+mod expansion;
 mod moments;
 #[cfg(test)]
 mod tests;
-mod widening;
 
 use std::fmt::Debug;
 use std::sync::Arc;
@@ -12,9 +12,9 @@ use std::sync::Arc;
 use crate::activation::with_constant;
 use crate::channels::Period;
 use crate::{Activation, Element, Isa};
-pub use backward::{Debt, NormGrads};
+pub use backward::{MomentGrad, NormGrads};
+pub use expansion::{Expansion, ExpansionGrads};
 pub use moments::Moments;
-pub use widening::{Widening, WideningGrads};
 
 /// `activation(input * scale + shift + residual)`, from a norm's moments and parameters.
 #[derive(Clone, Debug)]

@@ -3,7 +3,7 @@ use proptest::prelude::*;
 use super::*;
 use crate::Channels::{Of, Zeros};
 use crate::activation::tests::{ALL, reference, slope};
-use crate::testing::{assert_close, on_every_isa, random, seeded, widen};
+use crate::testing::{assert_close, on_every_isa, random, seeded, to_f64};
 use crate::{Conv, Epilogue, channel_sums, concatenate};
 
 const EPSILON: f64 = 1e-5;
@@ -55,8 +55,9 @@ fn check(case: Case) {
             (per_channel(&passed), per_channel(&|i| passed(i) * unit(i)));
         let input_grad = (0..len).map(|i| {
             let c = i % channels;
-            let owed = (bias_grad[c] + unit(i) * weight_grad[c]) / pixels as f64;
-            (passed(i) - owed * f64::from(case.own_moments)) * f64::from(weight[c]) / std(i)
+            let through_moments = (bias_grad[c] + unit(i) * weight_grad[c]) / pixels as f64;
+            (passed(i) - through_moments * f64::from(case.own_moments)) * f64::from(weight[c])
+                / std(i)
         });
         let input_grad: Vec<_> = input_grad.collect();
         let check_grads = |grads: NormGrads, of_input: &[f32]| {
@@ -74,17 +75,17 @@ fn check(case: Case) {
         let grads = norm.backward(isa, &input, &mut turned, case.own_moments);
         check_grads(grads, &turned);
 
-        // Again as the first channels of a wider tensor, which is settled in two parts.
+        // Again as the first channels of a wider tensor, which gets its `MomentGrad` in two parts.
         let pitch = channels + 5;
         let wide = concatenate(pixels, &[Of(&input, channels, 0..channels), Zeros(5)]);
-        let (mut sum, mut debt) = (vec![0.0; wide.len()], Debt::new(pitch));
+        let (mut sum, mut moment_grad) = (vec![0.0; wide.len()], MomentGrad::new(pitch));
         let grads = norm.add_direct_grad(isa, &wide, &grad, &mut sum);
         if case.own_moments {
-            debt.add(&norm, &grads, pixels);
+            moment_grad.add(&norm, &grads, pixels);
         }
         let [first, rest] = [0..1, 1..pitch].map(|part| {
             let mut of_part = concatenate(pixels, &[Of(&sum, pitch, part.clone())]);
-            debt.settle(isa, &wide, part, &mut of_part);
+            moment_grad.apply(isa, &wide, part, &mut of_part);
             of_part
         });
         let parts = [Of(&first, 1, 0..1), Of(&rest, pitch - 1, 0..channels - 1)];
@@ -112,7 +113,7 @@ fn a_large_mean_does_not_cancel_the_variance() {
 }
 
 #[test]
-fn a_widening_gives_what_a_convolution_and_its_norm_give() {
+fn an_expansion_gives_what_a_convolution_and_its_norm_give() {
     for (pixels, ins, outs) in [(9, 1, 5), (301, 7, 33), (2000, 24, 100)] {
         let conv = Conv::new([pixels, 1, 1, ins], outs, 1);
         let input: Vec<f32> = random(pixels * ins, 1).iter().map(|x| x + 2.0).collect();
@@ -126,27 +127,27 @@ fn a_widening_gives_what_a_convolution_and_its_norm_give() {
         let norm_of = |moments| Norm::new(&moments, parameters, 0.1, Activation::Identity);
         on_every_isa(|isa| {
             let wide = conv.forward(isa, &input, &weight, Epilogue::default());
-            let (widening, moments) = Widening::measure(isa, conv, (&input, &weight), None);
+            let (expansion, moments) = Expansion::measure(isa, conv, (&input, &weight), None);
             let expected = Moments::of(isa, &wide, outs);
-            assert_close(&moments.mean, &widen(&expected.mean));
-            assert_close(&moments.variance, &widen(&expected.variance));
+            assert_close(&moments.mean, &to_f64(&expected.mean));
+            assert_close(&moments.variance, &to_f64(&expected.variance));
             let (norm, plain) = (norm_of(moments), norm_of(expected));
-            let output = widening.forward(isa, (&input).into(), &norm, None);
-            assert_close(&output, &widen(&plain.forward(isa, &wide, None)));
+            let output = expansion.forward(isa, (&input).into(), &norm, None);
+            assert_close(&output, &to_f64(&plain.forward(isa, &wide, None)));
 
             let upstream = (&grad[..], channel_sums(isa, &grad, outs));
             let grads =
-                widening.backward(isa, (&input).into(), &norm, upstream, Some(Some(&other)));
+                expansion.backward(isa, (&input).into(), &norm, upstream, Some(Some(&other)));
             let (mut wide_grad, mut input_grad) = (grad.clone(), other.clone());
             let expected = plain.backward(isa, &wide, &mut wide_grad, true);
             conv.add_input_grad(isa, &wide_grad, &weight, &mut input_grad);
-            assert_close(&grads.norm.weight, &widen(&expected.weight));
-            assert_close(&grads.norm.bias, &widen(&expected.bias));
+            assert_close(&grads.norm.weight, &to_f64(&expected.weight));
+            assert_close(&grads.norm.bias, &to_f64(&expected.bias));
             assert_close(
                 &grads.weight,
-                &widen(&conv.weight_grad(isa, &input, &wide_grad)),
+                &to_f64(&conv.weight_grad(isa, &input, &wide_grad)),
             );
-            assert_close(&grads.input.unwrap(), &widen(&input_grad));
+            assert_close(&grads.input.unwrap(), &to_f64(&input_grad));
         });
     }
 }

@@ -102,22 +102,22 @@ pub(in crate::conv) fn lines(conv: &Conv) -> usize {
 
 /// The images that are read, and the shape of those that the tiles cover.
 #[derive(Clone, Copy)]
-struct Pass<'a> {
+struct Sweep<'a> {
     source: Source<'a>,
     from: [usize; 4],
     to: [usize; 4],
 }
 
-/// Picks the instruction set and the form of the source for a method of [`Pass`].
+/// Picks the instruction set and the form of the source for a method of [`Sweep`].
 macro_rules! dispatch {
-    ($isa:expr, $pass:ident.$method:ident::<$stencil:ty, $($size:tt),*>($($argument:expr),*)) => {
-        with_simd!($isa, |simd| with_form!($pass.source, |E, IS_SCALED| {
-            $pass.$method::<_, E, $stencil, $($size,)* IS_SCALED>(simd, $($argument),*)
+    ($isa:expr, $sweep:ident.$method:ident::<$stencil:ty, $($size:tt),*>($($argument:expr),*)) => {
+        with_simd!($isa, |simd| with_form!($sweep.source, |E, IS_SCALED| {
+            $sweep.$method::<_, E, $stencil, $($size,)* IS_SCALED>(simd, $($argument),*)
         }))
     };
 }
 
-impl Pass<'_> {
+impl Sweep<'_> {
     /// The image and the first line of each row of tiles in a block of [`grid`].
     #[inline(always)]
     fn rows(&self, block: Range<usize>, down: usize) -> impl Iterator<Item = [usize; 2]> {
@@ -245,28 +245,28 @@ impl Pass<'_> {
 /// # Safety
 /// `sink` has the output's shape.
 pub(super) unsafe fn forward(isa: Isa, conv: &Conv, source: Source, weight: &[f32], sink: Sink) {
-    let pass = Pass {
+    let sweep = Sweep {
         source,
         from: conv.input,
         to: conv.output(),
     };
-    let ([_, height, width, channels], down) = (pass.to, lines(conv));
-    let grid = grid(isa, pass.to, down);
+    let ([_, height, width, channels], down) = (sweep.to, lines(conv));
+    let grid = grid(isa, sweep.to, down);
     tasks::for_each([grid.columns.count(), grid.rows.count()], &|[
         share,
         block,
     ]| {
         let own = [grid.rows.get(block), grid.columns.get(share)];
         let mut written = Vec::with_capacity(own[0].len());
-        for [image, top] in pass.rows(own[0].clone(), down) {
+        for [image, top] in sweep.rows(own[0].clone(), down) {
             let lines = image * height + top..image * height + height.min(top + down);
             written.extend((lines.start * width..lines.end * width).map(|pixel| pixel * channels));
         }
         // SAFETY: each task has its own lines and channels of the sink.
         unsafe {
             match conv.stride[0] {
-                1 => dispatch!(isa, pass.write::<Forward<1>, 2, 4, 6>(own, weight, &sink)),
-                _ => dispatch!(isa, pass.write::<Forward<2>, 1, 3, 9>(own, weight, &sink)),
+                1 => dispatch!(isa, sweep.write::<Forward<1>, 2, 4, 6>(own, weight, &sink)),
+                _ => dispatch!(isa, sweep.write::<Forward<2>, 1, 3, 9>(own, weight, &sink)),
             }
             sink.finish(isa, &written, grid.columns.get(share));
         }
@@ -276,12 +276,12 @@ pub(super) unsafe fn forward(isa: Isa, conv: &Conv, source: Source, weight: &[f3
 /// # Safety
 /// `sink` has the input's shape, and `grad` is not scaled.
 pub(super) unsafe fn input_grad(isa: Isa, conv: &Conv, grad: Source, weight: &[f32], sink: Sink) {
-    let pass = Pass {
+    let sweep = Sweep {
         source: grad,
         from: conv.output(),
         to: conv.input,
     };
-    let grid = grid(isa, pass.to, 2);
+    let grid = grid(isa, sweep.to, 2);
     tasks::for_each([grid.columns.count(), grid.rows.count()], &|[
         share,
         block,
@@ -292,8 +292,8 @@ pub(super) unsafe fn input_grad(isa: Isa, conv: &Conv, grad: Source, weight: &[f
             grad.values.half().is_some(),
             |E| unsafe {
                 match conv.stride[0] {
-                    1 => pass.write::<_, E, Backward<1>, 2, 4, 6, false>(simd, own, weight, &sink),
-                    _ => pass.write::<_, E, Backward<2>, 2, 2, 3, false>(simd, own, weight, &sink),
+                    1 => sweep.write::<_, E, Backward<1>, 2, 4, 6, false>(simd, own, weight, &sink),
+                    _ => sweep.write::<_, E, Backward<2>, 2, 2, 3, false>(simd, own, weight, &sink),
                 }
             }
         ));
@@ -302,12 +302,12 @@ pub(super) unsafe fn input_grad(isa: Isa, conv: &Conv, grad: Source, weight: &[f
 
 /// `grad` is of the same type as `source`, and not scaled.
 pub(super) fn weight_grad(isa: Isa, conv: &Conv, source: Source, grad: Source) -> Vec<f32> {
-    let pass = Pass {
+    let sweep = Sweep {
         source,
         from: conv.input,
         to: conv.output(),
     };
-    let (grid, channels) = (grid(isa, pass.to, lines(conv)), conv.groups);
+    let (grid, channels) = (grid(isa, sweep.to, lines(conv)), conv.groups);
     let shares = grid
         .rows
         .recut(grid.rows.count().min(16 * rayon::current_num_threads()));
@@ -320,11 +320,11 @@ pub(super) fn weight_grad(isa: Isa, conv: &Conv, source: Source, grad: Source) -
         match conv.stride[0] {
             1 => dispatch!(
                 isa,
-                pass.add_weight_grad::<Forward<1>, 2, 4, 6>(own, grad, out)
+                sweep.add_weight_grad::<Forward<1>, 2, 4, 6>(own, grad, out)
             ),
             _ => dispatch!(
                 isa,
-                pass.add_weight_grad::<Forward<2>, 1, 3, 9>(own, grad, out)
+                sweep.add_weight_grad::<Forward<2>, 1, 3, 9>(own, grad, out)
             ),
         }
     };

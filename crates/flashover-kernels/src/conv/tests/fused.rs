@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::activation::tests::ALL;
-use crate::testing::widen;
+use crate::testing::to_f64;
 use crate::{bf16, cast};
 
 #[derive(Clone, Copy, Debug)]
@@ -49,7 +49,7 @@ const NARROW: Fusion = Fusion {
 
 /// The mean and the variance of each channel.
 fn moments_of(values: &[f32], channels: usize) -> [Vec<f64>; 2] {
-    let (values, pixels) = (widen(values), (values.len() / channels) as f64);
+    let (values, pixels) = (to_f64(values), (values.len() / channels) as f64);
     let column = |c: usize| values[c..].iter().step_by(channels);
     let mean: Vec<_> = (0..channels)
         .map(|c| column(c).sum::<f64>() / pixels)

@@ -1,16 +1,16 @@
-//! Batch norm after a 1×1 convolution to many more channels, without that convolution's output.
+//! A 1×1 convolution that expands the channels, and its batch norm, without the tensor between them.
 //!
 //! The output is linear in the narrow input. So its moments follow from the input's mean and
 //! covariance, and the norm can be folded into the convolution while training too. Likewise the
-//! norm's [`Debt`] becomes a small matrix to multiply the input by. The wide tensor is not kept, and
-//! its gradient is never written.
+//! norm's [`MomentGrad`] becomes a small matrix to multiply the input by. The expanded tensor is not
+//! kept, and its gradient is never written.
 
-use super::{Debt, Moments, Norm, NormGrads};
+use super::{MomentGrad, Moments, Norm, NormGrads};
 use crate::{Activation, Conv, Element, Epilogue, Half, Input, Isa, channel_sums};
 
-/// What is known of one batch on its way through such a convolution. Matrices are `[in, out]`.
+/// A channel-expanding 1×1 convolution with its norm, for one batch. Matrices are `[in, out]`.
 #[derive(Clone, Debug)]
-pub struct Widening {
+pub struct Expansion {
     conv: Conv,
     rounding: Option<Half>,
     /// As the products see it.
@@ -22,7 +22,7 @@ pub struct Widening {
 
 /// All the gradients but the residual's.
 #[derive(Debug)]
-pub struct WideningGrads<E> {
+pub struct ExpansionGrads<E> {
     /// Present if it was asked for.
     pub input: Option<Vec<E>>,
     /// Of the convolution's weights.
@@ -36,7 +36,7 @@ fn product(rows: usize, [ins, outs]: [usize; 2]) -> Conv {
     Conv::new([rows, 1, 1, ins], outs, 1)
 }
 
-impl Widening {
+impl Expansion {
     /// Whether `conv` is 1×1, and the passes that this saves cost more than its extra products,
     /// which grow with the square of the input's channels.
     pub fn pays(conv: &Conv) -> bool {
@@ -74,14 +74,14 @@ impl Widening {
             mean,
             variance: variance.collect(),
         };
-        let widening = Self {
+        let expansion = Self {
             conv,
             rounding,
             weight,
             input_mean,
             spread,
         };
-        (widening, moments)
+        (expansion, moments)
     }
 
     /// The output of `norm`, which was made from the moments that came with this.
@@ -106,7 +106,7 @@ impl Widening {
         norm: &Norm,
         (grad, sums): (&[E], Vec<f32>),
         input_grad: Option<Option<&[E]>>,
-    ) -> WideningGrads<E> {
+    ) -> ExpansionGrads<E> {
         let outs = self.conv.out_channels;
         let (pixels, grad) = (grad.len() / outs, Input::new(grad).rounded(self.rounding));
         let mut weight = (self.conv).weight_grad(isa, input.rounded(self.rounding), grad);
@@ -122,34 +122,40 @@ impl Widening {
             weight: by_column(&dots, &norm.inverse_std),
             bias: sums,
         };
-        let mut debt = Debt::new(outs);
-        debt.add(norm, &grads, pixels);
+        let mut moment_grad = MomentGrad::new(outs);
+        moment_grad.add(norm, &grads, pixels);
         for (row, spread) in weight.chunks_mut(outs).zip(self.spread.chunks(outs)) {
             for c in 0..outs {
-                row[c] = row[c] * norm.scale[c] - spread[c] * debt.slope[c];
+                row[c] = row[c] * norm.scale[c] - spread[c] * moment_grad.slope[c];
             }
         }
         let input = input_grad.map(|other| {
-            let mut sum = self.owed(isa, input, &debt, other);
+            let mut sum = self.through_moments(isa, input, &moment_grad, other);
             let scaled = by_column(&self.weight, &norm.scale);
             self.conv.add_input_grad(isa, grad, &scaled, &mut sum);
             sum
         });
-        WideningGrads {
+        ExpansionGrads {
             input,
             weight,
             norm: grads,
         }
     }
 
-    /// `other`, less the input's share of the output's `debt`.
-    fn owed<E: Element>(&self, isa: Isa, input: Input, debt: &Debt, other: Option<&[E]>) -> Vec<E> {
+    /// `other`, plus the output's `moment_grad` taken back through the convolution.
+    fn through_moments<E: Element>(
+        &self,
+        isa: Isa,
+        input: Input,
+        moment_grad: &MomentGrad,
+        other: Option<&[E]>,
+    ) -> Vec<E> {
         let size @ [ins, outs] = [self.conv.input[3], self.conv.out_channels];
-        let sloped = by_column(&self.weight, &negated(&debt.slope));
+        let sloped = by_column(&self.weight, &negated(&moment_grad.slope));
         let matrix: Vec<f32> = product(ins, size).input_grad(isa, &sloped, &self.weight);
         let at_mean = column_sums(&matrix, ins, |row, _| self.input_mean[row]);
         let level = |(row, at_mean): (&[f32], f32)| {
-            let terms = row.iter().zip(&debt.level);
+            let terms = row.iter().zip(&moment_grad.level);
             let level: f64 = terms.map(|(&a, &b)| f64::from(a) * f64::from(b)).sum();
             -level as f32 - at_mean
         };
