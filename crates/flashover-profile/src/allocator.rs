@@ -15,7 +15,7 @@ static IN_USE: AtomicUsize = AtomicUsize::new(0);
 static ON_EXHAUSTION: OnceLock<fn()> = OnceLock::new();
 
 /// Has a [`CountingAllocator`] call `last_words` when it cannot allocate, which otherwise aborts the
-/// process. They must not allocate.
+/// process. They must not allocate, and a panic in them aborts.
 pub fn on_exhaustion(last_words: fn()) {
     ON_EXHAUSTION.get_or_init(|| last_words);
 }
@@ -54,10 +54,16 @@ impl<A> CountingAllocator<A> {
     }
 }
 
+/// An allocator must not unwind, and `extern "C"` turns a panic into an abort.
+#[cold]
+extern "C" fn report_exhaustion() {
+    ON_EXHAUSTION.get().inspect(|last_words| last_words());
+}
+
 #[inline]
 fn count_allocated(block: *mut u8, size: usize) -> *mut u8 {
     if block.is_null() {
-        ON_EXHAUSTION.get().inspect(|last_words| last_words());
+        report_exhaustion();
     } else if size >= SMALLEST {
         IN_USE.fetch_add(size, Ordering::Relaxed);
         let [allocated, freed] = TRAFFIC.get();
@@ -75,30 +81,69 @@ fn count_freed(size: usize) {
     }
 }
 
-// SAFETY: every call goes to the inner allocator unchanged, and counting does not allocate.
+// SAFETY: every call goes to the inner allocator unchanged, and counting neither allocates nor
+// unwinds.
 unsafe impl<A: GlobalAlloc> GlobalAlloc for CountingAllocator<A> {
+    /// # Safety
+    /// As for [`GlobalAlloc::alloc`].
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's layout is passed on unchanged.
         count_allocated(unsafe { self.0.alloc(layout) }, layout.size())
     }
 
+    /// # Safety
+    /// As for [`GlobalAlloc::alloc_zeroed`].
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's layout is passed on unchanged.
         count_allocated(unsafe { self.0.alloc_zeroed(layout) }, layout.size())
     }
 
+    /// # Safety
+    /// As for [`GlobalAlloc::dealloc`].
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         count_freed(layout.size());
+        // SAFETY: the block came from the inner allocator, and the arguments are the caller's.
         unsafe { self.0.dealloc(block, layout) }
     }
 
+    /// # Safety
+    /// As for [`GlobalAlloc::realloc`].
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        // SAFETY: the block came from the inner allocator, and the arguments are the caller's.
         let moved = unsafe { self.0.realloc(block, layout, size) };
         if !moved.is_null() {
             count_freed(layout.size());
         }
         count_allocated(moved, size)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+    use std::{env, panic, ptr};
+
+    use super::*;
+
+    #[test]
+    fn a_panic_in_the_last_words_aborts_and_does_not_unwind() {
+        const IS_CHILD: &str = "FLASHOVER_TEST_EXHAUSTION";
+        if env::var_os(IS_CHILD).is_some() {
+            on_exhaustion(|| panic!("famous last words"));
+            // Catching it lets this process succeed, which fails its parent.
+            assert!(panic::catch_unwind(|| count_allocated(ptr::null_mut(), 1)).is_err());
+            return;
+        }
+        let child = Command::new(env::current_exe().unwrap())
+            .args(["a_panic_in_the_last_words", "--nocapture"])
+            .env(IS_CHILD, "1")
+            .output()
+            .unwrap();
+        assert!(String::from_utf8_lossy(&child.stderr).contains("famous last words"));
+        assert!(!child.status.success());
     }
 }

@@ -20,6 +20,8 @@ struct Outcome {
 type Handle = *mut c_void;
 type Sum = unsafe extern "C" fn(*mut c_void, *const c_void, *const c_void, usize);
 
+// SAFETY: these match the definitions in `bridge.cc`, from which no exception escapes. Each needs a
+// live handle, strings that end in a zero, and buffers of the lengths that it is given.
 unsafe extern "C" {
     safe fn flashover_gloo_host_name(outcome: &mut Outcome);
     fn flashover_gloo_interface_address(name: *const c_char, outcome: &mut Outcome);
@@ -117,9 +119,9 @@ pub(super) struct Mesh {
     timeout: Duration,
 }
 
-// SAFETY: Gloo and the bridge lock whatever threads share.
+// SAFETY: the handle is tied to no thread, and only `drop` frees it.
 unsafe impl Send for Mesh {}
-// SAFETY: as above.
+// SAFETY: Gloo and the bridge lock whatever calls at the same time share.
 unsafe impl Sync for Mesh {}
 
 impl Listening {

@@ -43,11 +43,11 @@ pub(super) struct Library {
 // SAFETY: MPI's handles are used only during a turn, which `Threading::Serialized` allows on any
 // thread.
 unsafe impl Send for Library {}
-// SAFETY: as above.
+// SAFETY: the mutex gives one thread a turn at a time.
 unsafe impl Sync for Library {}
-// SAFETY: as above.
+// SAFETY: it is only a handle, which goes to MPI during a turn of the `Library`.
 unsafe impl Send for Communicator {}
-// SAFETY: as above.
+// SAFETY: a reference to it gives only a copy of that handle.
 unsafe impl Sync for Communicator {}
 
 impl Communicator {
