@@ -77,6 +77,7 @@ impl Period {
     ) -> Vec<E> {
         let mut out = Vec::with_capacity(len);
         self.write(isa, &mut out.spare_capacity_mut()[..len], row);
+        // SAFETY: `write` gave `row` all of the first `len` values, and it has written them.
         unsafe { out.set_len(len) };
         out
     }

@@ -51,7 +51,7 @@ impl Gate<'_> {
                 },
             );
         });
-        // SAFETY: both loops cover `out`.
+        // SAFETY: the images cover the output, and both loops cover each of their periods.
         unsafe { output.set_len(input.len()) };
         output
     }

@@ -12,6 +12,7 @@ pub(crate) struct Shared<T = f32>(*mut T);
 
 // SAFETY: this is only an address. Whoever writes through it shows that the parts are disjoint.
 unsafe impl<T: Send> Send for Shared<T> {}
+// SAFETY: as for `Send`. A reference to it gives only a copy of the address.
 unsafe impl<T: Send> Sync for Shared<T> {}
 
 impl<T> Shared<T> {
@@ -39,14 +40,23 @@ impl<T> Shared<T> {
     /// # Safety
     /// `part` is allocated, and nothing else touches it while the slice lives.
     pub(crate) unsafe fn uninit<'a>(self, part: Range<usize>) -> &'a mut [MaybeUninit<T>] {
+        // SAFETY: the caller lends `part`, and `MaybeUninit` may hold anything.
         unsafe { std::slice::from_raw_parts_mut(self.at(part.start).cast(), part.len()) }
     }
 
     /// # Safety
     /// As for [`Shared::uninit`], and `part` has been written.
     pub(crate) unsafe fn slice<'a>(self, part: Range<usize>) -> &'a mut [T] {
+        // SAFETY: the caller lends `part`, which is initialised.
         unsafe { std::slice::from_raw_parts_mut(self.at(part.start), part.len()) }
     }
+}
+
+/// The product of `lengths`. It panics where a plain product would wrap around, and so let a short
+/// buffer pass for a long one.
+pub(crate) fn volume<const N: usize>(lengths: [usize; N]) -> usize {
+    let product = lengths.into_iter().try_fold(1, usize::checked_mul);
+    product.unwrap_or_else(|| panic!("{lengths:?} is too large a shape"))
 }
 
 /// Allocates `len` values and has `fill` write them.
@@ -56,9 +66,14 @@ impl<T> Shared<T> {
 pub(crate) unsafe fn filled_by<T>(len: usize, fill: impl FnOnce(Shared<T>)) -> Vec<T> {
     let mut values = Vec::with_capacity(len);
     fill(Shared(values.as_mut_ptr()));
+    // SAFETY: the capacity is at least `len`, and `fill` has written that many values.
     unsafe { values.set_len(len) };
     values
 }
+
+/// Whether each [`Scratch`] is an allocation of exactly its length, in which a sanitizer can see an
+/// overrun. Reused and padded space would hide it.
+const IS_EXACT: bool = cfg!(test) && option_env!("FLASHOVER_EXACT_SCRATCH").is_some();
 
 thread_local! {
     static SPARE: RefCell<Vec<Vec<f32>>> = const { RefCell::new(Vec::new()) };
@@ -86,6 +101,14 @@ impl Scratch {
     }
 
     fn within(mut storage: Vec<f32>, len: usize, is_borrowed: bool) -> Self {
+        if IS_EXACT {
+            return Self {
+                is_borrowed: false,
+                storage: vec![0.0; len],
+                start: 0,
+                len,
+            };
+        }
         if storage.len() < len + LINE {
             storage = vec![0.0; len + LINE];
         }

@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use crate::Element;
-use crate::memory::{Shared, filled_by};
+use crate::memory::{Shared, filled_by, volume};
 use crate::simd::{LINE, prefetch};
 use crate::tasks::{self, Pieces};
 
@@ -54,6 +54,7 @@ unsafe fn each_pixel<E: Element>(
         for pixel in pieces.get(piece) {
             let run = out.at(pixel * pitch);
             prefetch_later_run(run, len, pitch);
+            // SAFETY: the run lies inside `out`, overlaps no other, and belongs to this task alone.
             write(pixel, unsafe {
                 std::slice::from_raw_parts_mut(run.cast(), len)
             });
@@ -67,8 +68,10 @@ unsafe fn by_pixel<E: Element>(
     [pixels, channels]: [usize; 2],
     write: impl Fn(usize, &mut [MaybeUninit<E>]) + Sync,
 ) -> Vec<E> {
+    // SAFETY: `out` has `channels` values for each pixel.
     let fill = |out| unsafe { each_pixel(out, [pixels, channels, channels], write) };
-    unsafe { filled_by(pixels * channels, fill) }
+    // SAFETY: `write` gets every pixel, and fills it.
+    unsafe { filled_by(volume([pixels, channels]), fill) }
 }
 
 /// Writes `part` over the channels `range` of `whole`, which is `[pixels, channels]`.
@@ -79,7 +82,7 @@ pub fn insert_channels<E: Element>(
     part: &[E],
 ) {
     let (pixels, len) = (whole.len() / channels, range.len());
-    assert!(range.end <= channels && part.len() == pixels * len);
+    assert!(range.start <= range.end && range.end <= channels && part.len() == pixels * len);
     let write = |pixel: usize, run: &mut [MaybeUninit<E>]| {
         run.write_copy_of_slice(&part[pixel * len..][..len]);
     };
@@ -140,6 +143,12 @@ mod tests {
             concatenate(2, &parts),
             [2.0, 3.0, 0.0, 1.0, 5.0, 6.0, 0.0, 4.0]
         );
+    }
+
+    #[test]
+    #[should_panic(expected = "too large a shape")]
+    fn a_length_that_would_wrap_around_is_refused() {
+        concatenate::<f32>(usize::MAX / 4 + 1, &[Channels::Zeros(4)]);
     }
 
     #[test]

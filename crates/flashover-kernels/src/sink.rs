@@ -90,11 +90,14 @@ impl<'a> Sink<'a> {
     /// # Safety
     /// The block has been put, and no other thread touches it.
     pub(crate) unsafe fn finish(&self, isa: Isa, rows: &[usize], columns: Range<usize>) {
+        // SAFETY: the caller vouches for the block, and `is_narrow` gives the output's type.
         with_type!(self.is_narrow, |E| unsafe {
             self.finish_as::<E>(isa, rows, columns)
         });
     }
 
+    /// # Safety
+    /// As for [`Sink::finish`], and `E` is the output's type.
     unsafe fn finish_as<E: Element>(&self, isa: Isa, rows: &[usize], columns: Range<usize>) {
         let (out, activation) = (self.out.cast::<E>(), self.activation);
         if activation.bounds().is_none() {
@@ -103,6 +106,8 @@ impl<'a> Sink<'a> {
                 || {
                     for run in rows.chunk_by(|row, next| row + columns.len() == *next) {
                         let first = run[0] + columns.start;
+                        // SAFETY: the rows of a run adjoin, so the slice holds only values of the
+                        // block.
                         activation.apply_here(unsafe {
                             out.slice(first..first + run.len() * columns.len())
                         });
@@ -111,6 +116,7 @@ impl<'a> Sink<'a> {
             );
         }
         if let Some(tally) = self.tally {
+            // SAFETY: the block is written, and no other thread touches it.
             unsafe { tally.add(isa, out, rows, columns) };
         }
     }
@@ -126,11 +132,14 @@ impl<'a> Sink<'a> {
         columns: Range<usize>,
         sums: &[f32],
     ) {
+        // SAFETY: the contract is the same.
         with_simd!(isa, |simd| unsafe {
             self.put_rows(simd, rows, columns, sums)
         });
     }
 
+    /// # Safety
+    /// As for [`Sink::put_all`].
     unsafe fn put_rows<S: Simd>(
         &self,
         simd: S,
@@ -141,6 +150,8 @@ impl<'a> Sink<'a> {
         let sink = *self;
         simd.compile(
             #[inline(always)]
+            // SAFETY: each vector lies in its row of `sums`, and goes to the same columns of a row
+            // that the caller vouches for.
             || unsafe {
                 for (&row, sums) in rows.iter().zip(sums.chunks_exact(columns.len())) {
                     for_vectors!(S, sums.len(), |at, lanes| {
@@ -157,6 +168,7 @@ impl<'a> Sink<'a> {
     ///
     /// # Safety
     /// The tile lies inside the output and the epilogue's slices, and no other thread touches it.
+    /// That goes for the rows past `kept` too, which are read. To accumulate, it has been written.
     #[inline(always)]
     pub(crate) unsafe fn put<S: Simd, const R: usize, const V: usize>(
         &self,
@@ -181,6 +193,8 @@ impl<'a> Sink<'a> {
         let Self {
             out, activation, ..
         } = *self;
+        // SAFETY: every access is to the tile's own rows and columns, for which the caller vouches.
+        // `is_narrow` gives the type of the output and of the residual.
         unsafe {
             if self.accumulate {
                 with_type!(self.is_narrow, |E| combine!(

@@ -41,6 +41,7 @@ impl Tally {
         for rows in rows.chunks(BLOCK_ROWS) {
             let mut sums = vec![0.0; 3 * columns.len().next_multiple_of(LINE)];
             let from = out.skip(columns.start);
+            // SAFETY: the caller vouches for the rows, and `sums` was just made to fit.
             with_simd!(isa, |simd| unsafe {
                 measure(simd, from, rows, columns.len(), &mut sums)
             });
@@ -116,6 +117,10 @@ impl Block {
 }
 
 /// Goes through the rows in order, four at a time, with the sums in the L1 cache.
+///
+/// # Safety
+/// `from` has `columns` readable values at each of `rows`. Each third of `sums` has room for them,
+/// rounded up to whole vectors.
 unsafe fn measure<S: Simd, E: Element>(
     simd: S,
     from: Shared<E>,
@@ -127,6 +132,7 @@ unsafe fn measure<S: Simd, E: Element>(
     let [pivots, distances, squares] = [0, 1, 2].map(|index| all.at(index * len));
     simd.compile(
         #[inline(always)]
+        // SAFETY: the rows are read only as far as `columns`, and `sums` to the end of that vector.
         move || unsafe {
             let samples = rows.len().min(8);
             let share = simd.splat((samples as f32).recip());
@@ -148,6 +154,8 @@ unsafe fn measure<S: Simd, E: Element>(
     );
 }
 
+/// # Safety
+/// As for [`measure`], with a pointer to each third of its sums.
 #[inline(always)]
 unsafe fn add_rows<S: Simd, E: Element, const N: usize>(
     simd: S,
@@ -155,6 +163,7 @@ unsafe fn add_rows<S: Simd, E: Element, const N: usize>(
     columns: usize,
     [pivots, distances, squares]: [*mut f32; 3],
 ) {
+    // SAFETY: the rows are read only as far as `columns`, and the sums to the end of that vector.
     unsafe {
         for_vectors!(S, columns, |column, lanes| {
             let pivot = simd.load(pivots.add(column));

@@ -10,7 +10,7 @@ mod window;
 use rayon::prelude::*;
 
 use crate::Isa;
-use crate::memory::{Shared, filled_by};
+use crate::memory::{Shared, filled_by, volume};
 use crate::tasks;
 use window::Window;
 
@@ -65,7 +65,7 @@ impl Attention {
         let mut sorted = self.tokens.clone();
         sorted.sort_unstable();
         assert!(sorted.into_iter().eq(0..self.tokens.len()));
-        let image_len = self.tokens.len() * 3 * self.channels();
+        let image_len = volume([self.tokens.len(), 3, self.heads, self.head_len]);
         assert!(input.qkv.len().is_multiple_of(image_len));
         assert!(self.tokens.len().is_multiple_of(self.window_len));
         assert!(

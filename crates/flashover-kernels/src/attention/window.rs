@@ -150,8 +150,11 @@ impl<'a> Window<'a> {
         }
     }
 
+    /// # Safety
+    /// `to` has `head_len` floats at each of `places`, and no other thread touches them.
     unsafe fn scatter_result(&self, to: Shared, places: impl Iterator<Item = usize>) {
         for (row, place) in self.rows[4].chunks(self.attention.head_len).zip(places) {
+            // SAFETY: the caller vouches for the target, and the rows are this window's own memory.
             unsafe {
                 to.at(place)
                     .copy_from_nonoverlapping(row.as_ptr(), row.len())
@@ -224,6 +227,7 @@ impl<'a> Window<'a> {
         let [_, _, values, _, result] = &mut self.rows;
         self.multiplier
             .mix(&self.probabilities, QUERY, values, result);
+        // SAFETY: the places are this head's in this image of `output`.
         unsafe { self.scatter_result(output, self.places(window, [0, 1])) };
     }
 
@@ -250,6 +254,7 @@ impl<'a> Window<'a> {
         let [_, _, values, grad, result] = &mut self.rows;
         self.multiplier.mix(&self.probabilities, KEY, grad, result);
         self.multiplier.scores(values, grad, &mut self.score_grads);
+        // SAFETY: the places are this head's in this image of `qkv_grad`.
         unsafe { self.scatter_result(qkv_grad, self.places(window, [VALUE, 3])) };
 
         let (probabilities, grads) = (&self.probabilities[..], &mut self.score_grads[..]);
@@ -295,6 +300,7 @@ impl<'a> Window<'a> {
                     total
                 },
             );
+            // SAFETY: the places are this head's in this image of `qkv_grad`.
             unsafe { self.scatter_result(qkv_grad, self.places(window, [part, 3])) };
         }
         scale_grad

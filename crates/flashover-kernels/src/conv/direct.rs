@@ -126,11 +126,12 @@ pub(super) unsafe fn multiply(
                     placement,
                     upcoming: &upcoming,
                 };
-                // SAFETY: each task has its own rows and columns of the sink.
+                // SAFETY: each task has its own rows and columns of the sink, or its own `staged`.
+                // A band's lists ascend, and only later passes add to what is there.
                 unsafe { product.write(isa, &pass_sink) };
             }
         }
-        // SAFETY: as above, and they are written.
+        // SAFETY: the rows and columns are this task's own, and all are put before `finish`.
         unsafe {
             if is_staged {
                 sink.put_all(isa, &offsets, own.clone(), &staged);

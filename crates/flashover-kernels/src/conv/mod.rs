@@ -19,7 +19,7 @@ mod tests;
 mod window;
 mod winograd;
 
-use crate::memory::{Scratch, Shared, filled_by};
+use crate::memory::{Scratch, Shared, filled_by, volume};
 use crate::sink::Sink;
 use crate::tally::Tally;
 use crate::tasks::{self, Pieces};
@@ -148,6 +148,7 @@ impl Conv {
             let sums = few_rows::input_grad(isa, self, grad, weight);
             return sums.into_iter().map(E::of).collect();
         }
+        // SAFETY: `out` has the input's length.
         let write = |out: Shared<E>| unsafe {
             self.input_grad_by(self.algorithm(), isa, grad, weight, Sink::plain(out, false));
         };
@@ -200,10 +201,16 @@ impl Conv {
 
     fn expect<E>(&self, values: &[E], shape: [usize; 4]) {
         assert_eq!(values.len(), volume(shape), "{shape:?} in {self:?}");
-        self.expect_whole_groups();
+        self.expect_valid();
     }
 
-    fn expect_whole_groups(&self) {
+    fn expect_valid(&self) {
+        // With a stride of 0, nothing would write the input's gradient.
+        let steps = [self.kernel, self.stride, self.dilation];
+        assert!(
+            !steps.as_flattened().contains(&0),
+            "a kernel, stride or dilation of 0 in {self:?}"
+        );
         for channels in [self.input[3], self.out_channels] {
             assert!(channels > 0 && channels % self.groups == 0, "{self:?}");
         }
@@ -230,7 +237,7 @@ impl Conv {
     }
 
     /// # Safety
-    /// `sink` has the input's shape.
+    /// `sink` has the input's shape, and `algorithm` applies.
     unsafe fn input_grad_by(
         &self,
         algorithm: Algorithm,
@@ -245,17 +252,22 @@ impl Conv {
         };
         if let Some(merged) = self.merged(algorithm, isa) {
             let weight = groups::merge_weights(self, &merged, weight);
+            // SAFETY: merging groups leaves the input's shape as it is.
             return unsafe { merged.input_grad_by(algorithm, isa, grad, &weight, sink) };
         }
         let grad = &Source::new(grad, self.output(), algorithm);
         match algorithm {
+            // SAFETY: the sink has the input's shape.
             Algorithm::Winograd => unsafe { winograd::input_grad(isa, grad, weights, sink) },
             Algorithm::Depthwise => {
+                // SAFETY: the sink has the input's shape, and this algorithm applies.
                 unsafe { depthwise::input_grad(isa, self, grad, &weights.rounded(isa), sink) };
             }
             Algorithm::Direct => {
                 for class in Class::of_input_grad(self, sink.accumulate) {
                     let filter = Filter::pack(isa, &class, weights, Scratch::new);
+                    // SAFETY: the classes lie in the input, whose shape the sink has, and the
+                    // filter is this class's.
                     unsafe { direct::multiply(isa, &class, grad, &filter, sink) };
                 }
             }
@@ -269,7 +281,7 @@ impl Conv {
         input: Input,
         grad: Input,
     ) -> Vec<f32> {
-        self.expect_whole_groups();
+        self.expect_valid();
         if let Some(merged) = self.merged(algorithm, isa) {
             return groups::split_grad(
                 self,
@@ -291,10 +303,6 @@ impl Conv {
     }
 }
 
-fn volume(shape: [usize; 4]) -> usize {
-    shape.iter().product()
-}
-
 /// Has `fill` write `shares` partial results of `len` floats each, and adds them up in order.
 ///
 /// # Safety
@@ -305,6 +313,7 @@ unsafe fn sum_of_shares(shares: usize, len: usize, fill: impl FnOnce(&[Shared]))
         let others = others.chunks_mut(len).map(Shared::new);
         fill(&std::iter::once(first).chain(others).collect::<Vec<_>>());
     };
+    // SAFETY: `fill` writes every share, and this is the first.
     let mut sum = unsafe { filled_by(len, fill) };
     if shares > 1 {
         let (pieces, out) = (

@@ -101,16 +101,21 @@ impl Prepared {
         }
     }
 
+    /// # Safety
+    /// `sink` has the output's shape.
     unsafe fn write(&self, input: Input, sink: Sink) {
         let Self { isa, ref conv, .. } = *self;
         let source = |algorithm| Source::new(input.rounded(self.rounding), conv.input, algorithm);
         match &self.layout {
+            // SAFETY: the class is that of the whole output, and the filter was packed for it.
             Layout::Direct(both) => unsafe {
                 direct::multiply(isa, &both.0, &source(Algorithm::Direct), &both.1, sink);
             },
+            // SAFETY: the sink has the output's shape, and only a depthwise one has this layout.
             Layout::Depthwise(weight) => unsafe {
                 depthwise::forward(isa, conv, &source(Algorithm::Depthwise), weight, sink);
             },
+            // SAFETY: the sink has the output's shape.
             Layout::Winograd(weights) => unsafe {
                 winograd::forward(isa, conv, &source(Algorithm::Winograd), weights, sink);
             },

@@ -6,6 +6,7 @@ use super::{Algorithm, Input};
 use crate::gemm::{Pairs, with_pairs};
 use crate::isa::with_simd;
 use crate::lookahead::Span;
+use crate::memory::volume;
 use crate::simd::{Simd, for_vectors};
 use crate::{Half, Isa, Values};
 
@@ -54,9 +55,16 @@ macro_rules! with_format {
     };
 }
 
+/// Whether `len` values hold every pixel of `shape`, `pitch` apart.
+fn reaches(len: usize, pitch: usize, [images, height, width, channels]: [usize; 4]) -> bool {
+    let last = volume([images, height, width]).checked_sub(1);
+    let fits = |last| len.checked_sub(channels) >= Some(volume([last, pitch]));
+    pitch >= channels && last.is_none_or(fits)
+}
+
 impl<'a> Source<'a> {
     pub(super) fn new(input: Input<'a>, shape: [usize; 4], algorithm: Algorithm) -> Self {
-        let (pixels, channels) = (shape[..3].iter().product::<usize>(), shape[3]);
+        let (pixels, channels) = (volume([shape[0], shape[1], shape[2]]), shape[3]);
         let Input {
             values,
             terms,
@@ -67,8 +75,8 @@ impl<'a> Source<'a> {
         assert!(terms.iter().flatten().all(|terms| terms.len() == channels));
         let (len, pitch) = (values.len(), input.pitch.unwrap_or(channels));
         let fits = match input.pitch {
-            None => len == pixels * channels,
-            Some(_) => pitch >= channels && len + pitch >= pixels * pitch + channels,
+            None => len == volume(shape),
+            Some(_) => reaches(len, pitch, shape),
         };
         assert!(fits, "{len} values, {pitch} a pixel, for {shape:?}");
         let stays_whole = algorithm != Algorithm::Direct && rounding == Some(Half::Bf16);
@@ -82,6 +90,11 @@ impl<'a> Source<'a> {
             pixels,
             pairing: None,
         }
+    }
+
+    /// Whether every pixel of `shape` can be read from it.
+    pub(super) fn holds(&self, shape: [usize; 4]) -> bool {
+        reaches(self.values.len(), self.pitch, shape)
     }
 
     /// Pairs are made only with an [`Isa`] that multiplies them.
@@ -252,6 +265,7 @@ impl<'a> Rows<'a> {
         lanes: Option<usize>,
     ) -> S::Vector {
         let (from, offset) = (self.values.as_ptr(), row * self.strides[0] + at);
+        // SAFETY: the values were sliced to the rows' reach, and the terms to one row's channels.
         unsafe {
             let value = match half {
                 None => simd.load_lanes(from.cast::<f32>().add(offset), lanes),
@@ -341,7 +355,7 @@ impl<'a> Rows<'a> {
                     simd,
                     half,
                     #[inline(always)]
-                    // SAFETY: the target was sliced to the rows' reach.
+                    // SAFETY: the target and the partners were each sliced to the rows' reach.
                     |[row, at], lanes, value| unsafe {
                         let partner = match partners {
                             Some(partners) => partners.load(simd, half, [row, at], lanes),

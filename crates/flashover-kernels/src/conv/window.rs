@@ -38,8 +38,8 @@ pub(super) struct Window<'a, E, const H: usize, const W: usize, const IS_SCALED:
 impl<'a, E: Element, const H: usize, const W: usize, const IS_SCALED: bool>
     Window<'a, E, H, W, IS_SCALED>
 {
-    /// `shape` is the one that the source was found to fit.
     pub(super) fn new(source: Source<'a>, shape: [usize; 4], channels: Range<usize>) -> Self {
+        assert!(source.holds(shape));
         assert!(channels.end <= shape[3] && source.terms.is_some() == IS_SCALED);
         assert!(source.fits_registers() && source.values.half() == E::HALF);
         let zeros = vec![E::default(); channels.len()];
@@ -95,7 +95,7 @@ impl<'a, E: Element, const H: usize, const W: usize, const IS_SCALED: bool>
         if let (true, Some(terms)) = (IS_SCALED, self.source.terms) {
             for index in 0..2 {
                 let from = &terms[index][self.first_channel + column..][..S::LANES];
-                // SAFETY: just sliced.
+                // SAFETY: `from` was just sliced to one vector.
                 vectors[index] = unsafe { simd.load(from.as_ptr()) };
             }
         }
@@ -113,6 +113,8 @@ impl<'a, E: Element, const H: usize, const W: usize, const IS_SCALED: bool>
         [scale, shift]: [S::Vector; 2],
     ) -> S::Vector {
         let (value, [least, most]) = (
+            // SAFETY: each pointer is to the window's channels, in `zeros` or in a pixel that the
+            // source holds.
             unsafe { simd.load_as(self.pixels[y][x].add(column), None) },
             self.bounds[y][x],
         );

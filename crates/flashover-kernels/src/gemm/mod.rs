@@ -157,6 +157,8 @@ impl Product<'_> {
             assert!(self.left.rows.get(self.rows - 1) + last + reach <= self.left.values.len());
         }
         assert!(self.depth * width <= self.panels.len());
+        // SAFETY: the lists ascend, so the assertions bound every read of both factors. The caller
+        // vouches for the sink.
         unsafe {
             match self.left.kind {
                 Kind::Floats => with_simd!(isa, |simd| self.cover::<_, Floats>(simd, depths, sink)),
@@ -167,6 +169,9 @@ impl Product<'_> {
     }
 
     /// Covers the product with full tiles, and its last rows and columns with smaller ones.
+    ///
+    /// # Safety
+    /// As for [`Product::write`], whose assertions have passed for these `depths`.
     unsafe fn cover<S: Simd, T: Step<S>>(&self, simd: S, depths: &[usize], sink: &Sink) {
         let (width, columns) = (simd.panel_width(), self.columns.len());
         let tiles = self.rows.div_ceil(TILE_ROWS) * columns.div_ceil(width);
@@ -197,6 +202,8 @@ impl Product<'_> {
                     (1 | 2, _) => by_vectors!(2),
                     _ => by_vectors!(4),
                 };
+                // SAFETY: the ranges lie in the product, and the panels in `columns` are `vectors`
+                // wide, as the chosen tiles are.
                 unsafe {
                     tiles(
                         self,
@@ -212,6 +219,10 @@ impl Product<'_> {
     }
 
     /// Computes `rows × columns` in tiles of `R` rows and `V` vectors.
+    ///
+    /// # Safety
+    /// As for [`Product::cover`]. The ranges lie in the product, and `columns` is a run of panels
+    /// that are each `V` vectors wide.
     unsafe fn tiles<S: Simd, T: Step<S>, const R: usize, const V: usize>(
         &self,
         simd: S,
@@ -220,6 +231,8 @@ impl Product<'_> {
         sink: &Sink,
         lookahead: &mut Lookahead,
     ) {
+        // SAFETY: `row` and `column` stay within the ranges, so each tile reads a whole panel and
+        // rows of the left factor that `write` has checked, and is put inside the product.
         unsafe {
             simd.compile(
                 #[inline(always)]
@@ -258,6 +271,10 @@ impl Product<'_> {
 }
 
 /// The inner loop: one register tile over the whole depth.
+///
+/// # Safety
+/// `panel` has `V` vectors for each of `depths`. At each of them, each of `left` has a float, or
+/// `V` vectors if `T::IS_LANEWISE`.
 #[inline(always)]
 unsafe fn sums<S: Simd, T: Step<S>, const R: usize, const V: usize>(
     simd: S,
@@ -272,12 +289,15 @@ unsafe fn sums<S: Simd, T: Step<S>, const R: usize, const V: usize>(
         ($along:expr) => {
             let mut right = [simd.splat(0.0); V];
             for v in 0..V {
+                // SAFETY: `panel` has moved on by `V` vectors for each earlier depth.
                 right[v] = unsafe { simd.load(panel.add(v * S::LANES)) };
             }
             for r in 0..R {
                 for v in 0..V {
                     let factor = match T::IS_LANEWISE {
+                        // SAFETY: lanewise, a row has `V` vectors at each depth.
                         true => unsafe { simd.load(left[r].add($along + v * S::LANES)) },
+                        // SAFETY: a row has a float at each depth.
                         false => simd.splat(unsafe { *left[r].add($along) }),
                     };
                     sums[r][v] = T::mul_add(simd, factor, right[v], sums[r][v]);

@@ -5,7 +5,7 @@ mod reduce;
 mod tests;
 mod windows;
 
-use crate::memory::{Shared, filled_by};
+use crate::memory::{Shared, filled_by, volume};
 use crate::{Element, Isa};
 use reduce::{Largest, Mean, Reduce, Share, Taken, Term, for_each_pixel};
 pub use windows::Sliding;
@@ -53,7 +53,7 @@ impl Pool {
     /// NaN counts as the largest.
     pub fn max<E: Element>(&self, isa: Isa, input: &[E]) -> (Vec<E>, Vec<u32>) {
         assert!(u32::try_from(self.input[1] * self.input[2]).is_ok());
-        let (len, mut output) = (self.output().iter().product(), Vec::new());
+        let (len, mut output) = (volume(self.output()), Vec::new());
         let fill = |places: Shared<u32>| {
             output = self.forward(isa, input, |out| Largest {
                 out,
@@ -102,9 +102,10 @@ impl Pool {
             };
             windows.iter().map(of_window).collect()
         });
+        // SAFETY: `out` and any places have the output's shape, and windows end within the input.
         let fill = |out| unsafe { for_each_pixel(isa, (input, self.input), &terms, &into(out)) };
         // SAFETY: there are terms for each row and column of the output.
-        unsafe { filled_by(self.output().iter().product(), fill) }
+        unsafe { filled_by(volume(self.output()), fill) }
     }
 
     /// Each input gathers from the windows that hold it, so it is written once.
@@ -127,8 +128,10 @@ impl Pool {
                 }
                 terms
             });
+        // SAFETY: `out` has the input's shape, each term names a window, and any places are as long
+        // as `grad`.
         let fill = |out| unsafe { for_each_pixel(isa, (grad, self.output()), &terms, &into(out)) };
         // SAFETY: there are terms for each row and column of the input.
-        unsafe { filled_by(self.input.iter().product(), fill) }
+        unsafe { filled_by(volume(self.input), fill) }
     }
 }

@@ -1,7 +1,7 @@
 //! Both passes of a pool as one kind of work: each pixel is made from a few of another tensor.
 
 use crate::isa::with_simd;
-use crate::memory::Shared;
+use crate::memory::{Shared, volume};
 use crate::simd::{LINE, Simd, for_vectors};
 use crate::tasks::{self, Pieces};
 use crate::{Element, Isa};
@@ -38,6 +38,8 @@ pub(super) struct Cell<'a, E> {
 }
 
 impl<E> Cell<'_, E> {
+    /// # Safety
+    /// `from` has the shape of the tensor that is read, and `pixel` is one of the cell's.
     #[inline(always)]
     unsafe fn load<S: Simd, T: Element>(
         &self,
@@ -45,17 +47,24 @@ impl<E> Cell<'_, E> {
         from: *const T,
         pixel: &Pixel,
     ) -> S::Vector {
+        // SAFETY: the cell's vector lies inside each of its pixels.
         unsafe { simd.load_as(from.add(pixel.offset + self.channel), self.lanes) }
     }
 
+    /// # Safety
+    /// `out` has the result's shape, and no other thread touches this cell of it.
     #[inline(always)]
     unsafe fn store<S: Simd, T: Element>(&self, simd: S, out: Shared<T>, value: S::Vector) {
+        // SAFETY: the cell's vector lies inside the result.
         unsafe { simd.store_as(out.at(self.offset + self.channel), self.lanes, value) }
     }
 }
 
 /// Writes one vector of a result.
 pub(super) trait Reduce<E>: Sync {
+    /// # Safety
+    /// The cell's vector lies inside each of its pixels and inside the results, where no other
+    /// thread touches it. Whatever else this reads has the shape of the cell's `from`.
     unsafe fn write<S: Simd>(&self, simd: S, cell: Cell<E>);
 }
 
@@ -65,17 +74,22 @@ pub(super) struct Largest<E> {
 }
 
 impl<E: Element> Reduce<E> for Largest<E> {
+    /// # Safety
+    /// As for [`Reduce::write`].
     #[inline(always)]
     unsafe fn write<S: Simd>(&self, simd: S, cell: Cell<E>) {
         let mut best = simd.splat(f32::NEG_INFINITY);
         let mut place = simd.splat(cell.pixels.first().map_or(0.0, |pixel| pixel.place));
         for pixel in cell.pixels {
+            // SAFETY: the pixel is one of the cell's.
             let value = unsafe { cell.load(simd, cell.from, pixel) };
             place = simd.if_larger([value, best], simd.splat(pixel.place), place);
             best = simd.if_larger([value, best], value, best);
         }
+        // SAFETY: this cell of the result is the caller's to write.
         unsafe { cell.store(simd, self.out, best) };
         if let Some(places) = self.places {
+            // SAFETY: so is this cell of the places, and a `u32` is as large as a float.
             unsafe { cell.store(simd, places.cast::<f32>(), place) };
         }
     }
@@ -88,14 +102,19 @@ pub(super) struct Taken<'a, E> {
 }
 
 impl<E: Element> Reduce<E> for Taken<'_, E> {
+    /// # Safety
+    /// As for [`Reduce::write`].
     #[inline(always)]
     unsafe fn write<S: Simd>(&self, simd: S, cell: Cell<E>) {
         let mut sum = simd.splat(0.0);
         for pixel in cell.pixels {
+            // SAFETY: `places` has the gradient's shape, and any `u32` is the bits of a float.
             let place = unsafe { cell.load(simd, self.places.as_ptr().cast::<f32>(), pixel) };
+            // SAFETY: the pixel is one of the cell's.
             let grad = unsafe { cell.load(simd, cell.from, pixel) };
             sum = simd.add(sum, simd.if_same([place, simd.splat(cell.place)], grad));
         }
+        // SAFETY: this cell of the result is the caller's to write.
         unsafe { cell.store(simd, self.out, sum) };
     }
 }
@@ -105,13 +124,17 @@ pub(super) struct Mean<E> {
 }
 
 impl<E: Element> Reduce<E> for Mean<E> {
+    /// # Safety
+    /// As for [`Reduce::write`].
     #[inline(always)]
     unsafe fn write<S: Simd>(&self, simd: S, cell: Cell<E>) {
         let mut sum = simd.splat(0.0);
         for pixel in cell.pixels {
+            // SAFETY: the pixel is one of the cell's.
             sum = simd.add(sum, unsafe { cell.load(simd, cell.from, pixel) });
         }
         let divisor = cell.pixels.first().map_or(1.0, |pixel| pixel.divisor);
+        // SAFETY: this cell of the result is the caller's to write.
         unsafe { cell.store(simd, self.out, simd.div(sum, simd.splat(divisor))) };
     }
 }
@@ -122,13 +145,17 @@ pub(super) struct Share<E> {
 }
 
 impl<E: Element> Reduce<E> for Share<E> {
+    /// # Safety
+    /// As for [`Reduce::write`].
     #[inline(always)]
     unsafe fn write<S: Simd>(&self, simd: S, cell: Cell<E>) {
         let mut sum = simd.splat(0.0);
         for pixel in cell.pixels {
+            // SAFETY: the pixel is one of the cell's.
             let grad = unsafe { cell.load(simd, cell.from, pixel) };
             sum = simd.add(sum, simd.mul(grad, simd.splat(pixel.divisor.recip())));
         }
+        // SAFETY: this cell of the result is the caller's to write.
         unsafe { cell.store(simd, self.out, sum) };
     }
 }
@@ -143,7 +170,7 @@ pub(super) unsafe fn for_each_pixel<E: Element>(
     terms: &[Vec<Vec<Term>>; 2],
     reduce: &impl Reduce<E>,
 ) {
-    assert_eq!(from.len(), shape.iter().product::<usize>());
+    assert_eq!(from.len(), volume(shape));
     let ([images, from_height, from_width, channels], [rows, columns]) = (shape, terms);
     let (lines, line_len) = (images * rows.len(), columns.len() * channels);
     let line_len = line_len.max(from.len() / lines.max(1)).max(1);
@@ -196,6 +223,8 @@ pub(super) unsafe fn for_each_pixel<E: Element>(
     });
 }
 
+/// # Safety
+/// As for [`Reduce::write`], for so many `channels` from those of `first` on.
 #[inline(always)]
 unsafe fn write_pixel<S: Simd, E: Element>(
     simd: S,
@@ -205,6 +234,7 @@ unsafe fn write_pixel<S: Simd, E: Element>(
 ) {
     for_vectors!(S, channels, |offset, lanes| {
         let channel = first.channel + offset;
+        // SAFETY: the vector lies within those channels.
         unsafe {
             reduce.write(
                 simd,

@@ -33,17 +33,25 @@ fn mask(lanes: usize) -> __mmask16 {
     ((1u32 << lanes) - 1) as __mmask16
 }
 
+/// # Safety
+/// The CPU has AVX-512, and 16 values at `to` are writable, or `lanes` of them.
 #[inline(always)]
 unsafe fn store_bits(to: *mut u16, lanes: Option<usize>, bits: __m256i) {
     match lanes {
+        // SAFETY: the caller vouches for the CPU and for all 16 values.
         None => unsafe { _mm256_storeu_si256(to.cast(), bits) },
+        // SAFETY: likewise for `lanes` values, and the mask keeps the store off the rest.
         Some(lanes) => unsafe { _mm256_mask_storeu_epi16(to.cast(), mask(lanes), bits) },
     }
 }
 
 native!(V4, panel_vectors: 4,
+    /// # Safety
+    /// As for [`Simd::load_half`].
     #[inline(always)]
     unsafe fn load_half(self, half: Half, from: *const u16, lanes: Option<usize>) -> f32x16 {
+        // SAFETY: the token proves the instructions, and the mask keeps the load to the lanes that
+        // the caller vouches for.
         unsafe {
             let bits = match lanes {
                 None => _mm256_loadu_si256(from.cast()),
@@ -55,12 +63,15 @@ native!(V4, panel_vectors: 4,
             }
         }
     },
+    /// # Safety
+    /// As for [`Simd::store_bf16`].
     #[inline(always)]
     unsafe fn store_bf16(self, to: *mut u16, lanes: Option<usize>, value: f32x16) {
         let mut bits = [0; 16];
         for (bits, value) in bits.iter_mut().zip(cast::<_, [f32; 16]>(value)) {
             *bits = Half::Bf16.narrow(value);
         }
+        // SAFETY: the token proves the instructions, and the caller vouches for `to`.
         unsafe { store_bits(to, lanes, _mm512_cvtepi32_epi16(cast(bits))) };
     }
 );
@@ -76,12 +87,19 @@ native!(WithBf16 as V4, panel_vectors: 4,
         // SAFETY: the token proves them all.
         unsafe { enabled(body) }
     },
+    /// # Safety
+    /// As for [`Simd::load_half`].
     #[inline(always)]
     unsafe fn load_half(self, half: Half, from: *const u16, lanes: Option<usize>) -> f32x16 {
+        // SAFETY: the contract is the same.
         unsafe { self.0.load_half(half, from, lanes) }
     },
+    /// # Safety
+    /// As for [`Simd::store_bf16`].
     #[inline(always)]
     unsafe fn store_bf16(self, to: *mut u16, lanes: Option<usize>, value: f32x16) {
+        // SAFETY: the token proves the instructions, both types are 256 plain bits, and the caller
+        // vouches for `to`.
         unsafe {
             let bits = transmute::<__m256bh, __m256i>(_mm512_cvtneps_pbh(cast(value)));
             store_bits(to, lanes, bits);

@@ -44,6 +44,7 @@ pub(crate) trait Simd: Copy {
     /// `LANES` floats at `from` are readable.
     #[inline(always)]
     unsafe fn load(self, from: *const f32) -> Self::Vector {
+        // SAFETY: a vector is `LANES` floats, which the caller says are readable.
         unsafe { from.cast::<Self::Vector>().read_unaligned() }
     }
 
@@ -51,6 +52,7 @@ pub(crate) trait Simd: Copy {
     /// `LANES` floats at `to` are writable.
     #[inline(always)]
     unsafe fn store(self, to: *mut f32, value: Self::Vector) {
+        // SAFETY: a vector is `LANES` floats, which the caller says are writable.
         unsafe { to.cast::<Self::Vector>().write_unaligned(value) }
     }
 
@@ -63,63 +65,89 @@ pub(crate) trait Simd: Copy {
     /// A whole vector, or only so many `lanes` of it.
     ///
     /// # Safety
-    /// Those floats are readable.
+    /// Those floats are readable, and `lanes` is less than `LANES`.
     #[inline(always)]
     unsafe fn load_lanes(self, from: *const f32, lanes: Option<usize>) -> Self::Vector {
         match lanes {
+            // SAFETY: the caller vouches for a whole vector.
             None => unsafe { self.load(from) },
+            // SAFETY: the caller vouches for `lanes` floats.
             Some(lanes) => self.load_part(unsafe { std::slice::from_raw_parts(from, lanes) }),
         }
     }
 
+    /// Stores a whole vector, or only so many `lanes` of it.
+    ///
     /// # Safety
-    /// The floats are writable.
+    /// Those floats are writable, and `lanes` is less than `LANES`.
     #[inline(always)]
     unsafe fn store_lanes(self, to: *mut f32, lanes: Option<usize>, value: Self::Vector) {
         match lanes {
+            // SAFETY: the caller vouches for a whole vector.
             None => unsafe { self.store(to, value) },
             Some(lanes) => {
+                // SAFETY: the caller vouches for `lanes` floats, and `store_part` only writes them.
                 self.store_part(unsafe { std::slice::from_raw_parts_mut(to, lanes) }, value)
             }
         }
     }
 
     /// [`Simd::load_lanes`] from 16-bit floats.
+    ///
+    /// # Safety
+    /// Those values are readable, and `lanes` is less than `LANES`.
     #[inline(always)]
     unsafe fn load_half(self, half: Half, from: *const u16, lanes: Option<usize>) -> Self::Vector {
         let (mut bits, mut values) = ([0; LINE], [0.0; LINE]);
+        // SAFETY: the caller vouches for `from`, and no vector is longer than `bits`.
         unsafe { from.copy_to_nonoverlapping(bits.as_mut_ptr(), lanes.unwrap_or(Self::LANES)) };
         for lane in 0..Self::LANES {
             values[lane] = half.widen(bits[lane].into());
         }
+        // SAFETY: no vector is longer than `values`.
         unsafe { self.load(values.as_ptr()) }
     }
 
     /// [`Simd::store_lanes`] to the nearest bf16.
+    ///
+    /// # Safety
+    /// Those values are writable, and `lanes` is less than `LANES`.
     #[inline(always)]
     unsafe fn store_bf16(self, to: *mut u16, lanes: Option<usize>, value: Self::Vector) {
         let (mut bits, mut values) = ([0; LINE], [0.0; LINE]);
+        // SAFETY: no vector is longer than `values`.
         unsafe { self.store(values.as_mut_ptr(), value) };
         for lane in 0..Self::LANES {
             bits[lane] = Half::Bf16.narrow(values[lane]) as u16;
         }
+        // SAFETY: the caller vouches for `to`, and no vector is longer than `bits`.
         unsafe { to.copy_from_nonoverlapping(bits.as_ptr(), lanes.unwrap_or(Self::LANES)) };
     }
 
     /// [`Simd::load_lanes`] from any type.
+    ///
+    /// # Safety
+    /// Those values are readable, and `lanes` is less than `LANES`.
     #[inline(always)]
     unsafe fn load_as<E: Element>(self, from: *const E, lanes: Option<usize>) -> Self::Vector {
         match E::HALF {
+            // SAFETY: the caller vouches for the values, and `Element` is sealed: these are `f32`.
             None => unsafe { self.load_lanes(from.cast(), lanes) },
+            // SAFETY: likewise, and these are `bf16`.
             Some(half) => unsafe { self.load_half(half, from.cast(), lanes) },
         }
     }
 
     /// [`Simd::store_lanes`] to any type.
+    ///
+    /// # Safety
+    /// Those values are writable, and `lanes` is less than `LANES`.
     #[inline(always)]
     unsafe fn store_as<E: Element>(self, to: *mut E, lanes: Option<usize>, value: Self::Vector) {
         match E::HALF {
+            // SAFETY: the caller vouches for the values, and `Element` is sealed: these are `f32`.
             None => unsafe { self.store_lanes(to.cast(), lanes, value) },
+            // SAFETY: likewise, and these are `bf16`.
             Some(_) => unsafe { self.store_bf16(to.cast(), lanes, value) },
         }
     }

@@ -52,21 +52,25 @@ fn streams(isa: Isa, conv: &Conv, source: &Source) -> bool {
 }
 
 /// # Safety
-/// `sink` has the output's shape.
+/// `conv` is depthwise, and `sink` has the output's shape.
 pub(super) unsafe fn forward(isa: Isa, conv: &Conv, input: &Source, weight: &[f32], sink: Sink) {
     match streams(isa, conv, input) {
+        // SAFETY: streaming applies, and the caller vouches for the rest.
         true => unsafe { streaming::forward(isa, conv, *input, weight, sink) },
+        // SAFETY: the class is that of the whole output, whose shape the sink has.
         false => unsafe { multiply(isa, &[Class::of_output(conv)], input, weight, sink) },
     }
 }
 
 /// # Safety
-/// `sink` has the input's shape.
+/// `conv` is depthwise, and `sink` has the input's shape.
 pub(super) unsafe fn input_grad(isa: Isa, conv: &Conv, grad: &Source, weight: &[f32], sink: Sink) {
     if streams(isa, conv, grad) && grad.terms.is_none() {
+        // SAFETY: streaming applies, `grad` is not scaled, and the caller vouches for the rest.
         return unsafe { streaming::input_grad(isa, conv, *grad, weight, sink) };
     }
     let classes: Vec<_> = Class::of_input_grad(conv, sink.accumulate).collect();
+    // SAFETY: the classes lie in the input, whose shape the sink has.
     unsafe { multiply(isa, &classes, grad, weight, sink) };
 }
 

@@ -125,6 +125,9 @@ impl Sweep<'_> {
         (block.start / pixels..block.end / pixels).map(move |row| [row / rows, row % rows * down])
     }
 
+    /// # Safety
+    /// `block` is one of [`grid`]'s, and `channels` are whole vectors. `sink` has the shape `to`,
+    /// and no other thread touches this part of it.
     unsafe fn write<
         S: Simd,
         E: Element,
@@ -146,6 +149,8 @@ impl Sweep<'_> {
             Window::<E, H, W, IS_SCALED>::new(self.source, self.from, channels.clone());
         simd.compile(
             #[inline(always)]
+            // SAFETY: the window is placed in the block's images, `weight` has nine taps of every
+            // channel, and only pixels inside the image are put.
             || unsafe {
                 for [image, top] in self.rows(block, DOWN) {
                     for left in (0..width).step_by(ACROSS) {
@@ -187,6 +192,10 @@ impl Sweep<'_> {
     }
 
     /// Adds a block's share to the weights' gradient at `out`.
+    ///
+    /// # Safety
+    /// `block` is one of [`grid`]'s, and `channels` are whole vectors. `out` is a row of all the
+    /// channels for each tap, in which these are initialised, and no other thread touches them.
     unsafe fn add_weight_grad<
         S: Simd,
         E: Element,
@@ -208,6 +217,8 @@ impl Sweep<'_> {
         let [.., width, all] = self.to;
         simd.compile(
             #[inline(always)]
+            // SAFETY: both windows are placed in the block's images, and each vector is one of
+            // `channels`.
             || unsafe {
                 for [image, top] in self.rows(block, DOWN) {
                     for left in (0..width).step_by(ACROSS) {
@@ -243,7 +254,7 @@ impl Sweep<'_> {
 }
 
 /// # Safety
-/// `sink` has the output's shape.
+/// `conv` is depthwise, this module [`applies`], and `sink` has the output's shape.
 pub(super) unsafe fn forward(isa: Isa, conv: &Conv, source: Source, weight: &[f32], sink: Sink) {
     let sweep = Sweep {
         source,
@@ -274,7 +285,8 @@ pub(super) unsafe fn forward(isa: Isa, conv: &Conv, source: Source, weight: &[f3
 }
 
 /// # Safety
-/// `sink` has the input's shape, and `grad` is not scaled.
+/// `conv` is depthwise, this module [`applies`], `sink` has the input's shape, and `grad` is not
+/// scaled.
 pub(super) unsafe fn input_grad(isa: Isa, conv: &Conv, grad: Source, weight: &[f32], sink: Sink) {
     let sweep = Sweep {
         source: grad,
@@ -287,9 +299,9 @@ pub(super) unsafe fn input_grad(isa: Isa, conv: &Conv, grad: Source, weight: &[f
         block,
     ]| {
         let own = [grid.rows.get(block), grid.columns.get(share)];
-        // SAFETY: each task has its own lines and channels of the sink.
         with_simd!(isa, |simd| with_type!(
             grad.values.half().is_some(),
+            // SAFETY: each task has its own lines and channels of the sink.
             |E| unsafe {
                 match conv.stride[0] {
                     1 => sweep.write::<_, E, Backward<1>, 2, 4, 6, false>(simd, own, weight, &sink),
@@ -302,6 +314,7 @@ pub(super) unsafe fn input_grad(isa: Isa, conv: &Conv, grad: Source, weight: &[f
 
 /// `grad` is of the same type as `source`, and not scaled.
 pub(super) fn weight_grad(isa: Isa, conv: &Conv, source: Source, grad: Source) -> Vec<f32> {
+    assert!(super::applies(conv) && applies(isa, conv));
     let sweep = Sweep {
         source,
         from: conv.input,
@@ -311,8 +324,9 @@ pub(super) fn weight_grad(isa: Isa, conv: &Conv, source: Source, grad: Source) -
     let shares = grid
         .rows
         .recut(grid.rows.count().min(16 * rayon::current_num_threads()));
+    // SAFETY: each task has its own channels of its share's gradient. They are whole vectors, and
+    // are zeroed before anything is added.
     let task = |out: Shared, own: [Range<usize>; 2]| unsafe {
-        // SAFETY: each task has its own channels of its share's gradient.
         for tap in 0..9 {
             out.at(tap * channels + own[1].start)
                 .write_bytes(0, own[1].len());

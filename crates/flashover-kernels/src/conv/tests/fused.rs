@@ -141,6 +141,7 @@ fn check_fused(conv: Conv, algorithm: Algorithm, fusion: Fusion, threads: usize)
         assert_measured(isa, tally, &finished, conv.out_channels);
         let mut actual = vec![f32::NAN; input_grad.len()];
         let sink = Sink::plain(Shared::new(&mut actual), false);
+        // SAFETY: `actual` has the input's length, and the algorithm was chosen for this shape.
         unsafe { conv.input_grad_by(algorithm, isa, grad, &weight, sink) };
         assert_close(&actual, &input_grad);
 
@@ -163,6 +164,7 @@ fn check_fused(conv: Conv, algorithm: Algorithm, fusion: Fusion, threads: usize)
         assert_measured(isa, tally, &cast(isa, &narrow), conv.out_channels);
         let mut sum = earlier.clone();
         let sink = Sink::plain(Shared::new(&mut sum), true);
+        // SAFETY: likewise for `sum`.
         unsafe { conv.input_grad_by(algorithm, isa, grad, &weight, sink) };
         assert_eq!(sum, plus(&actual, &earlier));
 

@@ -73,6 +73,7 @@ fn check(conv: Conv, algorithm: Algorithm, threads: usize) {
         for (accumulate, expected) in [(false, &input_grad), (true, &added)] {
             let mut actual = earlier.clone();
             let sink = Sink::plain(Shared::new(&mut actual), accumulate);
+            // SAFETY: `actual` has the input's length, and the algorithm was chosen for this shape.
             unsafe { conv.input_grad_by(algorithm, isa, Input::new(&grad), &weight, sink) };
             assert_close(&actual, expected);
         }
@@ -263,4 +264,26 @@ proptest! {
         let conv = Conv { padding, ..Conv::new([images, height, width, 16 * ins], 16 * outs, 3) };
         check(conv, Algorithm::Winograd, threads);
     }
+}
+
+#[test]
+#[should_panic(expected = "stride or dilation of 0")]
+fn a_stride_of_zero_is_refused_even_without_an_output() {
+    let conv = Conv {
+        stride: [0; 2],
+        ..Conv::new([1, 1, 1, 2], 2, 3)
+    };
+    conv.input_grad::<f32>(Isa::active(), Input::new::<f32>(&[]), &[0.0; 36]);
+}
+
+#[test]
+#[should_panic(expected = "too large a shape")]
+fn a_pitch_that_would_wrap_around_is_refused() {
+    let conv = Conv {
+        padding: [1; 2],
+        groups: 16,
+        ..Conv::new([1, 2, 2, 16], 16, 3)
+    };
+    let input = Input::new(&[0f32; 64]).pitch(usize::MAX / 3 + 1);
+    conv.forward::<f32>(Isa::active(), input, &[0.0; 9 * 16], Epilogue::default());
 }

@@ -103,14 +103,19 @@ impl Cut {
 pub(super) unsafe fn forward(isa: Isa, conv: &Conv, input: &Source, weights: &[f32], sink: Sink) {
     match Cut::new(isa, conv) {
         _ if volume(conv.output()) == 0 => {}
+        // SAFETY: the caller vouches for the sink, and the cut is this convolution's.
         Cut::Blocks(blocks) => unsafe {
             forward_in_blocks(isa, conv, (input, blocks), weights, sink)
         },
+        // SAFETY: likewise.
         Cut::Stages(grid) => unsafe { forward_in_stages(isa, conv, (input, grid), weights, sink) },
     }
 }
 
 /// Each task takes a block of tiles all the way from the input to the output.
+///
+/// # Safety
+/// `sink` has the output's shape, and the cut is the one that [`Cut::new`] makes.
 unsafe fn forward_in_blocks(
     isa: Isa,
     conv: &Conv,
@@ -179,6 +184,9 @@ unsafe fn forward_in_blocks(
 }
 
 /// All the tiles are transformed, then multiplied, then written, so each weight is read once.
+///
+/// # Safety
+/// `sink` has the output's shape, and the cut is the one that [`Cut::new`] makes.
 unsafe fn forward_in_stages(
     isa: Isa,
     conv: &Conv,
@@ -273,6 +281,7 @@ pub(super) unsafe fn input_grad(isa: Isa, grad: &Source, weights: Weights, sink:
         ..Conv::new(conv.output(), conv.input[3], 3)
     };
     assert_eq!(backward.output(), conv.input);
+    // SAFETY: the output of `backward` has the input's shape, as the sink has.
     unsafe {
         forward(
             isa,

@@ -134,7 +134,7 @@ impl Tiling {
     /// Transforms some channels of some tiles, each tile into a row of every point's matrix.
     ///
     /// # Safety
-    /// `domain` has room for them, and no other thread touches that.
+    /// The tiles are among this tiling's. `domain` has room for them, and no other thread touches it.
     pub(super) unsafe fn transform<T: Transform<I, 6>, const I: usize>(
         &self,
         isa: Isa,
@@ -144,6 +144,7 @@ impl Tiling {
     ) {
         if source.fits_registers() {
             let block = [tiles, channels];
+            // SAFETY: the contract is the same.
             return with_simd!(isa, |simd| with_form!(source, |E, IS_SCALED| unsafe {
                 self.transform_in_place::<_, E, T, I, IS_SCALED>(simd, *source, block, domain)
             }));
@@ -167,6 +168,7 @@ impl Tiling {
                     tile - tiles.start..tile - tiles.start + count,
                     first - channels.start..own.end - channels.start,
                 ];
+                // SAFETY: the block is part of the tiles and channels that `domain` has room for.
                 with_simd!(isa, |simd| unsafe {
                     transform_run::<_, T, I>(simd, &copy, block, size, domain)
                 });
@@ -176,6 +178,9 @@ impl Tiling {
     }
 
     /// [`Tiling::transform`] without a copy.
+    ///
+    /// # Safety
+    /// As for [`Tiling::transform`].
     unsafe fn transform_in_place<
         S: Simd,
         E: Element,
@@ -205,8 +210,12 @@ impl Tiling {
                         T::square(
                             simd,
                             #[inline(always)]
+                            // SAFETY: the tile lies in one of the images, and the channels are
+                            // whole vectors.
                             |y, x| unsafe { window.load(simd, [y, x], column, terms) },
                             #[inline(always)]
+                            // SAFETY: `to` is a vector of the first point's matrix, and the others
+                            // lie `stride` apart.
                             |y, line| unsafe { scatter(simd, to, domain.stride, y, line) },
                         );
                     }
@@ -218,7 +227,7 @@ impl Tiling {
     /// Turns some channels of each row of the points' matrices into a tile of the output.
     ///
     /// # Safety
-    /// `sink` has this shape, and no other thread touches this block of it.
+    /// `sink` has this shape, the tiles are among its own, and no other thread touches this block.
     pub(super) unsafe fn write(
         &self,
         isa: Isa,
@@ -227,12 +236,16 @@ impl Tiling {
         sink: &Sink,
     ) {
         let mut written = Vec::with_capacity(tiles.len() * SIDE * SIDE);
+        // SAFETY: the contract is the same.
         with_simd!(isa, |simd| unsafe {
             self.write_with(simd, domain, [tiles, channels.clone()], sink, &mut written)
         });
+        // SAFETY: `written` lists the pixels that were just put.
         unsafe { sink.finish(isa, &written, channels) };
     }
 
+    /// # Safety
+    /// As for [`Tiling::write`].
     unsafe fn write_with<S: Simd>(
         &self,
         simd: S,
@@ -265,8 +278,12 @@ impl Tiling {
                         Output::square(
                             simd,
                             #[inline(always)]
+                            // SAFETY: the assertions keep this vector of the last point inside
+                            // `domain`.
                             |y, x| unsafe { simd.load(from.add((y * 6 + x) * stride)) },
                             #[inline(always)]
+                            // SAFETY: lines below the image are skipped, and columns beyond it
+                            // repeat the tile's last.
                             |y, [a, b, c, d]| unsafe {
                                 if top + y < height {
                                     let sums = [[a], [b], [c], [d]];
@@ -282,6 +299,10 @@ impl Tiling {
 }
 
 /// Transforms a copied run of tiles into some rows and columns of matrices of `size`.
+///
+/// # Safety
+/// `domain` has room for this block, and no other thread touches it. There are at most
+/// [`RUN_CHANNELS`] columns.
 unsafe fn transform_run<S: Simd, T: Transform<I, 6>, const I: usize>(
     simd: S,
     copy: &[f32],
@@ -300,8 +321,11 @@ unsafe fn transform_run<S: Simd, T: Transform<I, 6>, const I: usize>(
                     T::square(
                         simd,
                         #[inline(always)]
+                        // SAFETY: `copy` has `I` lines, each with room for a whole run of tiles.
                         |y, x| unsafe { simd.load(from.add(y * RUN_LINE + x * RUN_CHANNELS)) },
                         #[inline(always)]
+                        // SAFETY: `to` is a vector of the first point's matrix, and the others lie
+                        // `stride` apart.
                         |y, line| unsafe { scatter(simd, to, domain.stride, y, line) },
                     );
                 }
@@ -311,6 +335,9 @@ unsafe fn transform_run<S: Simd, T: Transform<I, 6>, const I: usize>(
 }
 
 /// Stores row `y` of a square of `N × N` vectors that lie `stride` apart.
+///
+/// # Safety
+/// That row of the square at `to` is writable.
 #[inline(always)]
 pub(super) unsafe fn scatter<S: Simd, const N: usize>(
     simd: S,
@@ -320,6 +347,7 @@ pub(super) unsafe fn scatter<S: Simd, const N: usize>(
     line: [S::Vector; N],
 ) {
     for x in 0..N {
+        // SAFETY: the vector is one of that row.
         unsafe { simd.store(to.add((y * N + x) * stride), line[x]) };
     }
 }

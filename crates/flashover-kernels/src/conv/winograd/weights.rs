@@ -96,8 +96,12 @@ unsafe fn transform_weights<S: Simd>(
                         Weight::square(
                             simd,
                             #[inline(always)]
+                            // SAFETY: `from` is a whole vector of the first of nine taps in
+                            // `block`.
                             |y, x| unsafe { simd.load(from.add((y * 3 + x) * tap_len)) },
                             #[inline(always)]
+                            // SAFETY: `to` is in this block of the first matrix, and 35 more
+                            // follow.
                             |y, line| unsafe { scatter(simd, to, stride, y, line) },
                         );
                     }
@@ -131,8 +135,10 @@ pub(super) unsafe fn write_weight_grad<S: Simd>(
                     WeightGrad::square(
                         simd,
                         #[inline(always)]
+                        // SAFETY: `from` is a whole vector of the first of 36 matrices in `domain`.
                         |y, x| unsafe { simd.load(from.add((y * 6 + x) * stride)) },
                         #[inline(always)]
+                        // SAFETY: `to` is in this block of the first tap, and eight more follow.
                         |y, line| unsafe { scatter(simd, to, whole[0] * whole[1], y, line) },
                     );
                 }
