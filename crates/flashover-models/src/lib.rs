@@ -1,4 +1,5 @@
-//! Image classifiers with torchvision's names, parameters and initialisation.
+//! Image classifiers: torchvision's, with its names, parameters and initialisation; those that a
+//! config from the Hugging Face hub describes; and any [`Network`] that a program registers.
 //!
 //! ```
 //! use burn::tensor::{Device, Tensor};
@@ -11,10 +12,14 @@
 //! ```
 #![forbid(unsafe_code)]
 
+mod architecture;
 mod families;
-mod graph;
+mod hub;
 mod model;
+mod parts;
 mod registry;
 
-pub use model::{Logits, Model};
-pub use registry::{Architecture, UnfitImageSize, UnknownArchitecture};
+pub use architecture::{Architecture, Family, Spec, UnfitImageSize};
+pub use hub::UnsupportedModel;
+pub use model::{Logits, Model, Network, Outputs};
+pub use registry::{NameTaken, UnknownArchitecture};

@@ -1,9 +1,10 @@
-//! Layers, losses, optimizers, schedules and state dicts on top of Burn.
+//! Layers, traced graphs, losses, optimizers, schedules and state dicts on top of Burn.
 #![forbid(unsafe_code)]
 
 pub mod cpu;
 pub mod device;
 mod error;
+pub mod graph;
 pub mod layers;
 pub mod ops;
 pub mod optim;

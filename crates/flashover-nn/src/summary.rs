@@ -12,7 +12,8 @@ use crate::state::is_within;
 use crate::state::walk::{self, Visit};
 
 struct Call {
-    weight: ParamId,
+    /// It belongs to each module that holds both.
+    parameters: [ParamId; 2],
     output_shape: Vec<usize>,
     macs: u64,
 }
@@ -26,11 +27,19 @@ thread_local! {
 /// Flashover's layers call this themselves. Call it in the `forward` of any other layer that
 /// should show an output shape. At other times it does nothing.
 pub fn observe(weight: ParamId, output_shape: &[usize], macs: u64) {
+    observe_within([weight; 2], output_shape, macs);
+}
+
+pub(crate) fn is_under_way() -> bool {
+    CALLS.with_borrow(Option::is_some)
+}
+
+pub(crate) fn observe_within(parameters: [ParamId; 2], output_shape: &[usize], macs: u64) {
     CALLS.with_borrow_mut(|calls| {
         if let Some(calls) = calls {
             let output_shape = output_shape.to_vec();
             calls.push(Call {
-                weight,
+                parameters,
                 output_shape,
                 macs,
             });
@@ -139,9 +148,8 @@ impl Tree {
         let shown = |name: &str| !name.is_empty() && (depth == Depth::Full || !name.contains('.'));
         let row = |(name, kind): &(String, String)| {
             let inside = |call: &&Call| {
-                self.names
-                    .get(&call.weight)
-                    .is_some_and(|weight| is_within(weight, name))
+                let holds = |id| self.names.get(id).is_some_and(|it| is_within(it, name));
+                call.parameters.iter().all(holds)
             };
             Layer {
                 name: name.clone(),

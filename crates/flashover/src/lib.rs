@@ -7,9 +7,9 @@
 //! | Module | Has |
 //! |---|---|
 //! | [`train`], [`callbacks`] | The loop, and what follows its events |
-//! | [`nn`] | Layers, losses, optimizers, schedules, devices and state dicts |
+//! | [`nn`] | Layers, traced graphs, losses, optimizers, schedules, devices and state dicts |
 //! | [`data`] | Data sets, image transforms and the loader |
-//! | [`models`] | torchvision's classifiers |
+//! | [`models`] | torchvision's classifiers, the hub's backbones, and a place for your own |
 //! | [`classifier`] | The task behind the `flashover` binary, pretrained weights and prediction |
 //! | [`cli`] | Commands, options and configs for a task of your own |
 //! | [`dist`] | Collectives, and finding a process's rank |
@@ -20,10 +20,10 @@
 //! and `mpi` add training across processes.
 #![forbid(unsafe_code)]
 
-#[doc(hidden)]
-pub mod app;
+mod app;
 pub mod classifier;
 
+pub use app::run_image_commands;
 pub use burn;
 pub use clap;
 pub use flashover_data as data;
@@ -44,7 +44,7 @@ mod manual {
             mod $page {}
         )*};
     }
-    pages!(checkpoints cli data finetuning gpu library lightning models performance precision profiler tables weights);
+    pages!(checkpoints cli data finetuning gpu graph hub library lightning models onnx performance precision profiler tables weights);
 
     #[doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]
     mod readme {}

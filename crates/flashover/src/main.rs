@@ -1,7 +1,6 @@
 //! Trains, evaluates and benchmarks image classifiers.
 #![forbid(unsafe_code)]
 
-use std::ffi::OsString;
 use std::process::ExitCode;
 
 use flashover::profile::CountingAllocator;
@@ -15,10 +14,5 @@ static ALLOCATOR: CountingAllocator<MiMalloc> = CountingAllocator::new(MiMalloc)
 fn main() -> ExitCode {
     // By default mimalloc too hands memory back after a second, which is less than a step can take.
     mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, -1);
-    let mut arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
-    // Whoever types the bare name wants to know what it does, not to start a run.
-    if arguments.is_empty() {
-        arguments.push("--help".into());
-    }
-    flashover::app::run(arguments)
+    flashover::run_image_commands(std::env::args_os().skip(1))
 }

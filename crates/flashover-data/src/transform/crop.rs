@@ -96,6 +96,7 @@ pub struct ResizeCenterCrop {
     resize: usize,
     size: usize,
     interpolation: Interpolation,
+    stretches: bool,
 }
 
 impl ResizeCenterCrop {
@@ -105,7 +106,13 @@ impl ResizeCenterCrop {
             resize,
             size,
             interpolation: Interpolation::default(),
+            stretches: false,
         }
+    }
+
+    /// Whether both sides become `resize` long, whatever the image's proportions.
+    pub fn stretch(self, stretches: bool) -> Self {
+        Self { stretches, ..self }
     }
 
     /// The filter (bilinear).
@@ -126,7 +133,10 @@ impl Transform for ResizeCenterCrop {
         check_size([self.size; 2])?;
         check_size([self.resize; 2])?;
         let shorter = image.width().min(image.height());
-        let resized = [image.width(), image.height()].map(|side| side * self.resize / shorter);
+        let resized = [image.width(), image.height()].map(|side| match self.stretches {
+            true => self.resize,
+            false => side * self.resize / shorter,
+        });
         let window = resized.map(|side| {
             let start = round(side.saturating_sub(self.size) as f64 / 2.0);
             start..start + side.min(self.size)

@@ -40,6 +40,7 @@ pub struct Preprocessing {
     size: usize,
     resize: usize,
     interpolation: Interpolation,
+    stretches: bool,
     erasing: RandomErasing,
 }
 
@@ -50,6 +51,7 @@ impl Preprocessing {
             size,
             resize,
             interpolation: Interpolation::default(),
+            stretches: false,
             erasing: RandomErasing::new(0.1),
         }
     }
@@ -62,6 +64,11 @@ impl Preprocessing {
         }
     }
 
+    /// Whether evaluation makes both sides `resize` long, whatever the image's proportions.
+    pub fn stretch(self, stretches: bool) -> Self {
+        Self { stretches, ..self }
+    }
+
     /// The mean that normalisation subtracts, from 0 to 1. Random erasing paints with it.
     pub fn mean(self, mean: [f32; 3]) -> Self {
         let erasing = self
@@ -72,7 +79,8 @@ impl Preprocessing {
 
     /// A resize and a centre crop.
     pub fn evaluation(&self) -> BoxTransform {
-        Box::new(ResizeCenterCrop::new(self.resize, self.size).interpolation(self.interpolation))
+        let crop = ResizeCenterCrop::new(self.resize, self.size).stretch(self.stretches);
+        Box::new(crop.interpolation(self.interpolation))
     }
 
     /// The transform that `augment` names, for images of that

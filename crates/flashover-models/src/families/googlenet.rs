@@ -1,78 +1,124 @@
 //! GoogLeNet (Szegedy et al., 2014) as torchvision has it: with batch norm, and 3×3 for 5×5.
 
-use super::prelude::*;
+use crate::parts::prelude::*;
 
 const FAMILY: Family = Family::new("googlenet", &["fc", "aux1.fc2", "aux2.fc2"]).least_size(15);
 
 pub(super) const VARIANTS: &[Architecture] = &[FAMILY.variant("googlenet", googlenet)];
 
-fn googlenet(kit: Kit) -> Layer {
-    let kit = kit
-        .init(Init::Normal(0.01), Init::Normal(0.01), Init::Default)
-        .norms(1e-3, 0.1);
-    let pool = |kernel| MaxPool2d::new(kernel).stride(2).ceil_mode(true);
-    chain![
-        conv1 = unit(kit, ConvUnit::new(3, 64, 7).stride(2)),
-        _ = pool(3),
-        conv2 = unit(kit, ConvUnit::new(64, 64, 1)),
-        conv3 = unit(kit, ConvUnit::new(64, 192, 3)),
-        _ = pool(3),
-        inception3a = inception(kit, 192, [64, 96, 128, 16, 32, 32]),
-        inception3b = inception(kit, 256, [128, 128, 192, 32, 96, 64]),
-        _ = pool(3),
-        inception4a = inception(kit, 480, [192, 96, 208, 16, 48, 64]),
-        aux1 = auxiliary(kit, 512),
-        inception4b = inception(kit, 512, [160, 112, 224, 24, 64, 64]),
-        inception4c = inception(kit, 512, [128, 128, 256, 24, 64, 64]),
-        inception4d = inception(kit, 512, [112, 144, 288, 32, 64, 64]),
-        aux2 = auxiliary(kit, 528),
-        inception4e = inception(kit, 528, [256, 160, 320, 32, 128, 128]),
-        _ = pool(2),
-        inception5a = inception(kit, 832, [256, 160, 320, 32, 128, 128]),
-        inception5b = inception(kit, 832, [384, 192, 384, 48, 128, 128]),
-        _ = global_pool(),
-        _ = Dropout::new(0.2),
-        fc = kit.linear(1024, kit.classes),
-    ]
+#[derive(Module, Debug)]
+struct GoogLeNet {
+    conv1: Sequential,
+    conv2: Sequential,
+    conv3: Sequential,
+    inception3a: Inception,
+    inception3b: Inception,
+    inception4a: Inception,
+    aux1: Auxiliary,
+    inception4b: Inception,
+    inception4c: Inception,
+    inception4d: Inception,
+    aux2: Auxiliary,
+    inception4e: Inception,
+    inception5a: Inception,
+    inception5b: Inception,
+    dropout: Dropout,
+    fc: Linear,
 }
 
-fn unit(kit: Kit, conv: ConvUnit) -> Layer {
-    chain![
-        conv = kit.conv(conv),
-        bn = kit.batch_norm(conv.channels[1]),
-        _ = Relu
-    ]
+impl Network for GoogLeNet {
+    fn forward(&self, images: Value) -> Outputs {
+        let pool = |kernel| MaxPool2d::new(kernel).stride(2).ceil_mode(true);
+        let first = images.apply(&self.conv1);
+        let second = first.apply(&pool(3)).apply(&self.conv2).apply(&self.conv3);
+        let third = second.apply(&pool(3)).apply(&self.inception3a).apply(&self.inception3b);
+        let x = third.apply(&pool(3)).apply(&self.inception4a);
+        let aux1 = x.apply(&self.aux1);
+        let x = x.apply(&self.inception4b).apply(&self.inception4c).apply(&self.inception4d);
+        let aux2 = x.apply(&self.aux2);
+        let fourth = x.apply(&self.inception4e);
+        let fifth = fourth.apply(&pool(2)).apply(&self.inception5a).apply(&self.inception5b);
+        let features = fifth.global_average_pool().apply(&self.dropout);
+        let logits = features.apply(&self.fc);
+        Outputs::new([first, second, third, fourth, fifth], features, logits)
+            .with_auxiliary(aux1, 0.3)
+            .with_auxiliary(aux2, 0.3)
+    }
+
+    fn head(&self) -> Option<&Linear> {
+        Some(&self.fc)
+    }
 }
 
-fn inception(kit: Kit, ins: usize, widths: [usize; 6]) -> Layer {
-    let [first, second_reduced, second, third_reduced, third, pooled] = widths;
-    let reduce = |outs| unit(kit, ConvUnit::new(ins, outs, 1));
-    let pair =
-        |reduced, outs| numbered([reduce(reduced), unit(kit, ConvUnit::new(reduced, outs, 3))]);
-    let branches = vec![
-        named("branch1", reduce(first)),
-        named("branch2", pair(second_reduced, second)),
-        named("branch3", pair(third_reduced, third)),
-        named(
-            "branch4",
-            numbered(list![
-                MaxPool2d::new(3).stride(1).padding(1),
-                reduce(pooled)
-            ]),
-        ),
-    ];
-    group(Wiring::Concat, branches)
+#[derive(Module, Debug)]
+struct Inception {
+    branch1: Sequential,
+    branch2: Sequential,
+    branch3: Sequential,
+    branch4: Sequential,
 }
 
-fn auxiliary(kit: Kit, ins: usize) -> Layer {
-    let head = chain![
-        _ = AdaptiveAvgPool2d::new(4),
-        conv = unit(kit, ConvUnit::new(ins, 128, 1)),
-        _ = flatten(),
-        fc1 = kit.linear(2048, 1024),
-        _ = Relu,
-        _ = Dropout::new(0.7),
-        fc2 = kit.linear(1024, kit.classes),
-    ];
-    group(Wiring::Auxiliary(0.3), vec![head])
+impl Forward for Inception {
+    fn forward(&self, x: Value) -> Value {
+        let branches = [&self.branch1, &self.branch2, &self.branch3, &self.branch4];
+        Value::concat(branches.map(|branch| x.apply(branch)), 3)
+    }
+}
+
+#[derive(Module, Debug)]
+struct Auxiliary {
+    conv: Sequential,
+    fc1: Linear,
+    dropout: Dropout,
+    fc2: Linear,
+}
+
+impl Forward for Auxiliary {
+    fn forward(&self, x: Value) -> Value {
+        let x = x.apply(&AdaptiveAvgPool2d::new(4)).apply(&self.conv);
+        let x = x.flatten_channels_first().apply(&self.fc1).relu();
+        x.apply(&self.dropout).apply(&self.fc2)
+    }
+}
+
+fn googlenet(spec: Spec) -> Model {
+    let make = Layers::new(spec).init(Init::Normal(0.01), Init::Normal(0.01), Init::Default).eps(1e-3);
+    let unit = |shape: ConvShape| make.add_unit(Sequential::new(), ["conv", "bn"], shape, Relu);
+    let inception = |ins, [first, second_reduced, second, third_reduced, third, pooled]: [usize; 6]| {
+        let reduce = |outs| unit(ConvShape::new(ins, outs, 1));
+        let pair = |reduced, outs| {
+            Sequential::new().with(reduce(reduced)).with(unit(ConvShape::new(reduced, outs, 3)))
+        };
+        let pool = MaxPool2d::new(3).stride(1).padding(1);
+        Inception {
+            branch1: reduce(first),
+            branch2: pair(second_reduced, second),
+            branch3: pair(third_reduced, third),
+            branch4: Sequential::new().with(pool).with(reduce(pooled)),
+        }
+    };
+    let auxiliary = |ins| Auxiliary {
+        conv: unit(ConvShape::new(ins, 128, 1)),
+        fc1: make.linear(2048, 1024),
+        dropout: Dropout::new(0.7),
+        fc2: make.head(1024),
+    };
+    Model::new(GoogLeNet {
+        conv1: unit(ConvShape::new(3, 64, 7).stride(2)),
+        conv2: unit(ConvShape::new(64, 64, 1)),
+        conv3: unit(ConvShape::new(64, 192, 3)),
+        inception3a: inception(192, [64, 96, 128, 16, 32, 32]),
+        inception3b: inception(256, [128, 128, 192, 32, 96, 64]),
+        inception4a: inception(480, [192, 96, 208, 16, 48, 64]),
+        aux1: auxiliary(512),
+        inception4b: inception(512, [160, 112, 224, 24, 64, 64]),
+        inception4c: inception(512, [128, 128, 256, 24, 64, 64]),
+        inception4d: inception(512, [112, 144, 288, 32, 64, 64]),
+        aux2: auxiliary(528),
+        inception4e: inception(528, [256, 160, 320, 32, 128, 128]),
+        inception5a: inception(832, [256, 160, 320, 32, 128, 128]),
+        inception5b: inception(832, [384, 192, 384, 48, 128, 128]),
+        dropout: Dropout::new(0.2),
+        fc: make.head(1024),
+    })
 }

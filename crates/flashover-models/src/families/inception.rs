@@ -1,6 +1,7 @@
 //! Inception V3 (Szegedy et al., 2015).
+#![allow(non_snake_case, reason = "the fields have torchvision's names")]
 
-use super::prelude::*;
+use crate::parts::prelude::*;
 
 /// Below its own size, the auxiliary head's 5×5 convolution has too few pixels.
 const FAMILY: Family = Family::new("inception", &["fc", "AuxLogits.fc"]).least_size(299);
@@ -8,168 +9,282 @@ const FAMILY: Family = Family::new("inception", &["fc", "AuxLogits.fc"]).least_s
 pub(super) const VARIANTS: &[Architecture] =
     &[FAMILY.variant("inception_v3", inception).input(299, 342)];
 
-/// A convolution's output channels, kernel and how it treats the image's size.
-#[derive(Clone, Copy)]
-enum Conv {
-    /// Padded to keep the size.
-    Same(usize, [usize; 2]),
-    /// Square and unpadded, with a stride.
-    Valid(usize, usize, usize),
+#[derive(Module, Debug)]
+struct InceptionV3 {
+    Conv2d_1a_3x3: Unit,
+    Conv2d_2a_3x3: Unit,
+    Conv2d_2b_3x3: Unit,
+    Conv2d_3b_1x1: Unit,
+    Conv2d_4a_3x3: Unit,
+    Mixed_5b: BlockA,
+    Mixed_5c: BlockA,
+    Mixed_5d: BlockA,
+    Mixed_6a: BlockB,
+    Mixed_6b: BlockC,
+    Mixed_6c: BlockC,
+    Mixed_6d: BlockC,
+    Mixed_6e: BlockC,
+    AuxLogits: Auxiliary,
+    Mixed_7a: BlockD,
+    Mixed_7b: BlockE,
+    Mixed_7c: BlockE,
+    dropout: Dropout,
+    fc: Linear,
 }
-use Conv::{Same, Valid};
+
+impl Network for InceptionV3 {
+    fn forward(&self, images: Value) -> Outputs {
+        let first = chain(&images, [&self.Conv2d_1a_3x3, &self.Conv2d_2a_3x3, &self.Conv2d_2b_3x3]);
+        let second = chain(&reduced(&first), [&self.Conv2d_3b_1x1, &self.Conv2d_4a_3x3]);
+        let third = chain(&reduced(&second), [&self.Mixed_5b, &self.Mixed_5c, &self.Mixed_5d]);
+        let x = third.apply(&self.Mixed_6a);
+        let fourth = chain(&x, [&self.Mixed_6b, &self.Mixed_6c, &self.Mixed_6d, &self.Mixed_6e]);
+        let auxiliary = fourth.apply(&self.AuxLogits);
+        let fifth = chain(&fourth.apply(&self.Mixed_7a), [&self.Mixed_7b, &self.Mixed_7c]);
+        let features = fifth.global_average_pool().apply(&self.dropout);
+        let logits = features.apply(&self.fc);
+        Outputs::new([first, second, third, fourth, fifth], features, logits).with_auxiliary(auxiliary, 0.4)
+    }
+
+    fn head(&self) -> Option<&Linear> {
+        Some(&self.fc)
+    }
+}
+
+fn chain<M: Forward, const N: usize>(x: &Value, modules: [&M; N]) -> Value {
+    (modules.into_iter()).fold(x.clone(), |x, module| x.apply(module))
+}
+
+fn reduced(x: &Value) -> Value {
+    x.apply(&MaxPool2d::new(3).stride(2))
+}
+
+fn smoothed(x: &Value) -> Value {
+    x.apply(&AvgPool2d::new(3).stride(1).padding(1))
+}
+
+#[derive(Module, Debug)]
+struct Unit {
+    conv: Conv2d,
+    bn: BatchNorm2d,
+}
+
+impl Forward for Unit {
+    fn forward(&self, x: Value) -> Value {
+        x.apply(&self.conv).apply(&self.bn).relu()
+    }
+}
+
+#[derive(Module, Debug)]
+struct BlockA {
+    branch1x1: Unit,
+    branch5x5_1: Unit,
+    branch5x5_2: Unit,
+    branch3x3dbl_1: Unit,
+    branch3x3dbl_2: Unit,
+    branch3x3dbl_3: Unit,
+    branch_pool: Unit,
+}
+
+impl Forward for BlockA {
+    fn forward(&self, x: Value) -> Value {
+        let branches = [
+            x.apply(&self.branch1x1),
+            chain(&x, [&self.branch5x5_1, &self.branch5x5_2]),
+            chain(&x, [&self.branch3x3dbl_1, &self.branch3x3dbl_2, &self.branch3x3dbl_3]),
+            smoothed(&x).apply(&self.branch_pool),
+        ];
+        Value::concat(branches, 3)
+    }
+}
+
+#[derive(Module, Debug)]
+struct BlockB {
+    branch3x3: Unit,
+    branch3x3dbl_1: Unit,
+    branch3x3dbl_2: Unit,
+    branch3x3dbl_3: Unit,
+}
+
+impl Forward for BlockB {
+    fn forward(&self, x: Value) -> Value {
+        let double = [&self.branch3x3dbl_1, &self.branch3x3dbl_2, &self.branch3x3dbl_3];
+        Value::concat([x.apply(&self.branch3x3), chain(&x, double), reduced(&x)], 3)
+    }
+}
+
+#[derive(Module, Debug)]
+struct BlockC {
+    branch1x1: Unit,
+    branch7x7_1: Unit,
+    branch7x7_2: Unit,
+    branch7x7_3: Unit,
+    branch7x7dbl_1: Unit,
+    branch7x7dbl_2: Unit,
+    branch7x7dbl_3: Unit,
+    branch7x7dbl_4: Unit,
+    branch7x7dbl_5: Unit,
+    branch_pool: Unit,
+}
+
+impl Forward for BlockC {
+    fn forward(&self, x: Value) -> Value {
+        let first = x.apply(&self.branch1x1);
+        let single = chain(&x, [&self.branch7x7_1, &self.branch7x7_2, &self.branch7x7_3]);
+        let double = chain(&x, [&self.branch7x7dbl_1, &self.branch7x7dbl_2, &self.branch7x7dbl_3]);
+        let double = chain(&double, [&self.branch7x7dbl_4, &self.branch7x7dbl_5]);
+        Value::concat([first, single, double, smoothed(&x).apply(&self.branch_pool)], 3)
+    }
+}
+
+#[derive(Module, Debug)]
+struct BlockD {
+    branch3x3_1: Unit,
+    branch3x3_2: Unit,
+    branch7x7x3_1: Unit,
+    branch7x7x3_2: Unit,
+    branch7x7x3_3: Unit,
+    branch7x7x3_4: Unit,
+}
+
+impl Forward for BlockD {
+    fn forward(&self, x: Value) -> Value {
+        let first = chain(&x, [&self.branch3x3_1, &self.branch3x3_2]);
+        let second = chain(&x, [&self.branch7x7x3_1, &self.branch7x7x3_2]);
+        let second = chain(&second, [&self.branch7x7x3_3, &self.branch7x7x3_4]);
+        Value::concat([first, second, reduced(&x)], 3)
+    }
+}
+
+#[derive(Module, Debug)]
+struct BlockE {
+    branch1x1: Unit,
+    branch3x3_1: Unit,
+    branch3x3_2a: Unit,
+    branch3x3_2b: Unit,
+    branch3x3dbl_1: Unit,
+    branch3x3dbl_2: Unit,
+    branch3x3dbl_3a: Unit,
+    branch3x3dbl_3b: Unit,
+    branch_pool: Unit,
+}
+
+impl Forward for BlockE {
+    fn forward(&self, x: Value) -> Value {
+        let single = x.apply(&self.branch3x3_1);
+        let double = chain(&x, [&self.branch3x3dbl_1, &self.branch3x3dbl_2]);
+        let branches = [
+            x.apply(&self.branch1x1),
+            single.apply(&self.branch3x3_2a),
+            single.apply(&self.branch3x3_2b),
+            double.apply(&self.branch3x3dbl_3a),
+            double.apply(&self.branch3x3dbl_3b),
+            smoothed(&x).apply(&self.branch_pool),
+        ];
+        Value::concat(branches, 3)
+    }
+}
+
+#[derive(Module, Debug)]
+struct Auxiliary {
+    conv0: Unit,
+    conv1: Unit,
+    fc: Linear,
+}
+
+impl Forward for Auxiliary {
+    fn forward(&self, x: Value) -> Value {
+        let x = chain(&x.apply(&AvgPool2d::new(5).stride(3)), [&self.conv0, &self.conv1]);
+        x.global_average_pool().apply(&self.fc)
+    }
+}
 
 const POINT: [usize; 2] = [1, 1];
 const SQUARE: [usize; 2] = [3, 3];
 const WIDE: [usize; 2] = [1, 7];
 const TALL: [usize; 2] = [7, 1];
 
-impl Conv {
-    fn outs(self) -> usize {
-        let (Same(outs, _) | Valid(outs, ..)) = self;
-        outs
-    }
-}
-
-fn inception(kit: Kit) -> Layer {
-    let kit = kit
-        .init(Init::Normal(0.1), Init::Normal(0.1), Init::Default)
-        .norms(1e-3, 0.1);
-    chain![
-        Conv2d_1a_3x3 = unit(kit, 3, Valid(32, 3, 2)),
-        Conv2d_2a_3x3 = unit(kit, 32, Valid(32, 3, 1)),
-        Conv2d_2b_3x3 = unit(kit, 32, Same(64, SQUARE)),
-        _ = reducing_pool(),
-        Conv2d_3b_1x1 = unit(kit, 64, Same(80, POINT)),
-        Conv2d_4a_3x3 = unit(kit, 80, Valid(192, 3, 1)),
-        _ = reducing_pool(),
-        Mixed_5b = block_a(kit, 192, 32),
-        Mixed_5c = block_a(kit, 256, 64),
-        Mixed_5d = block_a(kit, 288, 64),
-        Mixed_6a = block_b(kit, 288),
-        Mixed_6b = block_c(kit, 128),
-        Mixed_6c = block_c(kit, 160),
-        Mixed_6d = block_c(kit, 160),
-        Mixed_6e = block_c(kit, 192),
-        AuxLogits = auxiliary(kit),
-        Mixed_7a = block_d(kit, 768),
-        Mixed_7b = block_e(kit, 1280),
-        Mixed_7c = block_e(kit, 2048),
-        _ = global_pool(),
-        _ = Dropout::new(0.5),
-        fc = kit.linear(2048, kit.classes),
-    ]
-}
-
-fn unit(kit: Kit, ins: usize, conv: Conv) -> Layer {
-    let builder = Conv2d::new(ins, conv.outs()).bias(false);
-    let builder = match conv {
-        Same(_, kernel) => builder.kernel(kernel).padding(kernel.map(|len| len / 2)),
-        Valid(_, kernel, stride) => builder.kernel(kernel).stride(stride),
+fn inception(spec: Spec) -> Model {
+    let make = Layers::new(spec).init(Init::Normal(0.1), Init::Normal(0.1), Init::Default).eps(1e-3);
+    let unit = |outs, conv: Conv2dBuilder| Unit {
+        conv: make.conv(conv.bias(false)),
+        bn: make.batch_norm(outs),
     };
-    chain![
-        conv = kit.conv(builder),
-        bn = kit.batch_norm(conv.outs()),
-        _ = Relu
-    ]
-}
-
-/// Units called `name_1`, `name_2` and so on.
-fn branch(kit: Kit, name: &str, mut ins: usize, convs: &[Conv]) -> Layer {
-    let units = (1..).zip(convs).map(|(number, &conv)| {
-        named(
-            format!("{name}_{number}"),
-            unit(kit, std::mem::replace(&mut ins, conv.outs()), conv),
-        )
-    });
-    group(Wiring::Chain, units.collect())
-}
-
-fn reducing_pool() -> Layer {
-    MaxPool2d::new(3).stride(2).into()
-}
-
-/// A block that keeps the size: a 1×1 branch, two of its own, and a pooled one.
-fn block(kit: Kit, ins: usize, [first, pooled]: [usize; 2], [second, third]: [Layer; 2]) -> Layer {
-    let first = named("branch1x1", unit(kit, ins, Same(first, POINT)));
-    let pool = AvgPool2d::new(3).stride(1).padding(1);
-    let pooled = chain![_ = pool, branch_pool = unit(kit, ins, Same(pooled, POINT))];
-    group(Wiring::Concat, vec![first, second, third, pooled])
-}
-
-fn block_a(kit: Kit, ins: usize, pooled: usize) -> Layer {
-    let second = branch(kit, "branch5x5", ins, &[Same(48, POINT), Same(64, [5, 5])]);
-    let third = branch(
-        kit,
-        "branch3x3dbl",
-        ins,
-        &[Same(64, POINT), Same(96, SQUARE), Same(96, SQUARE)],
-    );
-    block(kit, ins, [64, pooled], [second, third])
-}
-
-fn block_b(kit: Kit, ins: usize) -> Layer {
-    let first = named("branch3x3", unit(kit, ins, Valid(384, 3, 2)));
-    let second = branch(
-        kit,
-        "branch3x3dbl",
-        ins,
-        &[Same(64, POINT), Same(96, SQUARE), Valid(96, 3, 2)],
-    );
-    group(Wiring::Concat, vec![first, second, reducing_pool()])
-}
-
-fn block_c(kit: Kit, width: usize) -> Layer {
-    let [point, wide, tall] = [POINT, WIDE, TALL].map(|kernel| Same(width, kernel));
-    let second = branch(kit, "branch7x7", 768, &[point, wide, Same(192, TALL)]);
-    let third = branch(
-        kit,
-        "branch7x7dbl",
-        768,
-        &[point, tall, wide, tall, Same(192, WIDE)],
-    );
-    block(kit, 768, [192, 192], [second, third])
-}
-
-fn block_d(kit: Kit, ins: usize) -> Layer {
-    let [point, wide, tall] = [POINT, WIDE, TALL].map(|kernel| Same(192, kernel));
-    let first = branch(kit, "branch3x3", ins, &[point, Valid(320, 3, 2)]);
-    let second = branch(
-        kit,
-        "branch7x7x3",
-        ins,
-        &[point, wide, tall, Valid(192, 3, 2)],
-    );
-    group(Wiring::Concat, vec![first, second, reducing_pool()])
-}
-
-fn block_e(kit: Kit, ins: usize) -> Layer {
-    let forked = |name: &str, convs: &[Conv]| {
-        let tip = |letter, kernel| {
-            named(
-                format!("{name}_{}{letter}", convs.len() + 1),
-                unit(kit, 384, Same(384, kernel)),
-            )
-        };
-        let tips = group(Wiring::Concat, vec![tip('a', [1, 3]), tip('b', [3, 1])]);
-        chain![_ = branch(kit, name, ins, convs), _ = tips]
+    // Padded to keep the size.
+    let same = |ins, outs, kernel: [usize; 2]| {
+        unit(outs, Conv2d::new(ins, outs).kernel(kernel).padding(kernel.map(|len| len / 2)))
     };
-    let second = forked("branch3x3", &[Same(384, POINT)]);
-    let third = forked("branch3x3dbl", &[Same(448, POINT), Same(384, SQUARE)]);
-    block(kit, ins, [320, 192], [second, third])
-}
-
-/// torchvision means `conv1` to start smaller, but sets that on the wrong module.
-fn auxiliary(kit: Kit) -> Layer {
-    let head = chain![
-        _ = AvgPool2d::new(5).stride(3),
-        conv0 = unit(kit, 768, Same(128, POINT)),
-        conv1 = unit(kit, 128, Valid(768, 5, 1)),
-        _ = global_pool(),
-        fc = Kit {
-            linear_init: Init::Normal(0.001),
-            ..kit
-        }
-        .linear(768, kit.classes),
-    ];
-    group(Wiring::Auxiliary(0.4), vec![head])
+    let unpadded = |ins, outs, kernel: usize, stride: usize| {
+        unit(outs, Conv2d::new(ins, outs).kernel(kernel).stride(stride))
+    };
+    let a = |ins, pooled| BlockA {
+        branch1x1: same(ins, 64, POINT),
+        branch5x5_1: same(ins, 48, POINT),
+        branch5x5_2: same(48, 64, [5, 5]),
+        branch3x3dbl_1: same(ins, 64, POINT),
+        branch3x3dbl_2: same(64, 96, SQUARE),
+        branch3x3dbl_3: same(96, 96, SQUARE),
+        branch_pool: same(ins, pooled, POINT),
+    };
+    let c = |width| BlockC {
+        branch1x1: same(768, 192, POINT),
+        branch7x7_1: same(768, width, POINT),
+        branch7x7_2: same(width, width, WIDE),
+        branch7x7_3: same(width, 192, TALL),
+        branch7x7dbl_1: same(768, width, POINT),
+        branch7x7dbl_2: same(width, width, TALL),
+        branch7x7dbl_3: same(width, width, WIDE),
+        branch7x7dbl_4: same(width, width, TALL),
+        branch7x7dbl_5: same(width, 192, WIDE),
+        branch_pool: same(768, 192, POINT),
+    };
+    let e = |ins| BlockE {
+        branch1x1: same(ins, 320, POINT),
+        branch3x3_1: same(ins, 384, POINT),
+        branch3x3_2a: same(384, 384, [1, 3]),
+        branch3x3_2b: same(384, 384, [3, 1]),
+        branch3x3dbl_1: same(ins, 448, POINT),
+        branch3x3dbl_2: same(448, 384, SQUARE),
+        branch3x3dbl_3a: same(384, 384, [1, 3]),
+        branch3x3dbl_3b: same(384, 384, [3, 1]),
+        branch_pool: same(ins, 192, POINT),
+    };
+    Model::new(InceptionV3 {
+        Conv2d_1a_3x3: unpadded(3, 32, 3, 2),
+        Conv2d_2a_3x3: unpadded(32, 32, 3, 1),
+        Conv2d_2b_3x3: same(32, 64, SQUARE),
+        Conv2d_3b_1x1: same(64, 80, POINT),
+        Conv2d_4a_3x3: unpadded(80, 192, 3, 1),
+        Mixed_5b: a(192, 32),
+        Mixed_5c: a(256, 64),
+        Mixed_5d: a(288, 64),
+        Mixed_6a: BlockB {
+            branch3x3: unpadded(288, 384, 3, 2),
+            branch3x3dbl_1: same(288, 64, POINT),
+            branch3x3dbl_2: same(64, 96, SQUARE),
+            branch3x3dbl_3: unpadded(96, 96, 3, 2),
+        },
+        Mixed_6b: c(128),
+        Mixed_6c: c(160),
+        Mixed_6d: c(160),
+        Mixed_6e: c(192),
+        // torchvision means `conv1` to start smaller, but sets that on the wrong module.
+        AuxLogits: Auxiliary {
+            conv0: same(768, 128, POINT),
+            conv1: unpadded(128, 768, 5, 1),
+            fc: make.linear_init(Init::Normal(0.001)).head(768),
+        },
+        Mixed_7a: BlockD {
+            branch3x3_1: same(768, 192, POINT),
+            branch3x3_2: unpadded(192, 320, 3, 2),
+            branch7x7x3_1: same(768, 192, POINT),
+            branch7x7x3_2: same(192, 192, WIDE),
+            branch7x7x3_3: same(192, 192, TALL),
+            branch7x7x3_4: unpadded(192, 192, 3, 2),
+        },
+        Mixed_7b: e(1280),
+        Mixed_7c: e(2048),
+        dropout: Dropout::new(0.5),
+        fc: make.head(2048),
+    })
 }

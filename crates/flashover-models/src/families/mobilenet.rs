@@ -1,14 +1,14 @@
 //! MobileNet V2 (Sandler et al., 2018) and V3 (Howard et al., 2019).
 
-use super::prelude::*;
+use crate::parts::prelude::*;
 
 const V2: Family = Family::new("mobilenet_v2", &["classifier.1"]);
 const V3: Family = Family::new("mobilenet_v3", &["classifier.3"]);
 
 pub(super) const VARIANTS: &[Architecture] = &[
     V2.variant("mobilenet_v2", v2),
-    V3.variant("mobilenet_v3_small", |kit| v3(kit, SMALL, 1024)),
-    V3.variant("mobilenet_v3_large", |kit| v3(kit, LARGE, 1280)),
+    V3.variant("mobilenet_v3_small", |spec| v3(spec, SMALL, 1024)),
+    V3.variant("mobilenet_v3_large", |spec| v3(spec, LARGE, 1280)),
 ];
 
 /// Expansion, output channels, depth and stride of each stage.
@@ -22,27 +22,24 @@ const V2_STAGES: [[usize; 4]; 7] = [
     [6, 320, 1, 1],
 ];
 
-fn v2(kit: Kit) -> Layer {
-    let kit = kit.init(Init::KaimingFanOut, Init::Normal(0.01), Init::Zeros);
-    let (mut features, mut channels) =
-        (vec![kit.unit(ConvUnit::new(3, 32, 3).stride(2), Relu6)], 32);
+fn v2(spec: Spec) -> Model {
+    let make = Layers::new(spec).init(Init::KaimingFanOut, Init::Normal(0.01), Init::Zeros);
+    let stem = make.unit(ConvShape::new(3, 32, 3).stride(2), Relu6);
+    let (mut features, mut channels) = (Sequential::new().with(stem), 32);
     for [expansion, outs, depth, stride] in V2_STAGES {
-        features.extend(stage([channels, outs], [depth, stride], |ins, stride| {
+        features = features.with_all(stage([channels, outs], [depth, stride], |ins, stride| {
             let wide = ins * expansion;
-            let mut body =
-                Vec::from_iter((wide > ins).then(|| kit.unit(ConvUnit::new(ins, wide, 1), Relu6)));
-            body.push(kit.unit(ConvUnit::depthwise(wide, 3).stride(stride), Relu6));
-            body.extend(kit.normed(ConvUnit::new(wide, outs, 1), Identity));
-            residual_if(ins == outs && stride == 1, named("conv", numbered(body)))
+            let body = Sequential::new()
+                .with_all((wide > ins).then(|| make.unit(ConvShape::new(ins, wide, 1), Relu6)))
+                .with(make.unit(ConvShape::depthwise(wide, 3).stride(stride), Relu6));
+            let body = make.extend(body, ConvShape::new(wide, outs, 1), Identity);
+            shortcut_if(ins == outs && stride == 1, named("conv", body), 0.0)
         }));
         channels = outs;
     }
-    features.push(kit.unit(ConvUnit::new(channels, 1280, 1), Relu6));
-    chain![
-        features = numbered(features),
-        _ = global_pool(),
-        classifier = numbered(list![Dropout::new(0.2), kit.linear(1280, kit.classes)]),
-    ]
+    let features = features.with(make.unit(ConvShape::new(channels, 1280, 1), Relu6));
+    let classifier = Sequential::new().with(Dropout::new(0.2));
+    Model::new(Stacked::pooled(features, classifier.with(make.head(1280))))
 }
 
 /// Kernel, expanded channels, output channels and stride; squeeze-excite; activation.
@@ -80,37 +77,26 @@ const LARGE: &[Block] = &[
     ([5, 960, 160, 1], true, Hardswish),
 ];
 
-fn v3(kit: Kit, blocks: &[Block], hidden: usize) -> Layer {
-    let kit = kit
-        .init(Init::KaimingFanOut, Init::Normal(0.01), Init::Zeros)
-        .norms(1e-3, 0.01);
-    let (mut features, mut ins) = (
-        vec![kit.unit(ConvUnit::new(3, 16, 3).stride(2), Hardswish)],
-        16,
-    );
+fn v3(spec: Spec, blocks: &[Block], hidden: usize) -> Model {
+    let make = Layers::new(spec).init(Init::KaimingFanOut, Init::Normal(0.01), Init::Zeros);
+    let make = make.eps(1e-3).momentum(0.01);
+    let stem = make.unit(ConvShape::new(3, 16, 3).stride(2), Hardswish);
+    let (mut features, mut ins) = (Sequential::new().with(stem), 16);
     for &([kernel, wide, outs, stride], excites, activation) in blocks {
-        let mut body =
-            Vec::from_iter((wide > ins).then(|| kit.unit(ConvUnit::new(ins, wide, 1), activation)));
-        body.push(kit.unit(ConvUnit::depthwise(wide, kernel).stride(stride), activation));
         let squeezed = divisible((wide / 4) as f64, 8);
-        body.extend(excites.then(|| kit.squeeze_excite([wide, squeezed], [Relu, Hardsigmoid])));
-        body.push(kit.unit(ConvUnit::new(wide, outs, 1), Identity));
-        features.push(residual_if(
-            ins == outs && stride == 1,
-            named("block", numbered(body)),
-        ));
+        let body = Sequential::new()
+            .with_all((wide > ins).then(|| make.unit(ConvShape::new(ins, wide, 1), activation)))
+            .with(make.unit(ConvShape::depthwise(wide, kernel).stride(stride), activation))
+            .with_all(excites.then(|| make.squeeze_excite([wide, squeezed], [Relu, Hardsigmoid])))
+            .with(make.unit(ConvShape::new(wide, outs, 1), Identity));
+        features = features.with(shortcut_if(ins == outs && stride == 1, named("block", body), 0.0));
         ins = outs;
     }
-    features.push(kit.unit(ConvUnit::new(ins, 6 * ins, 1), Hardswish));
-    let classifier = list![
-        kit.linear(6 * ins, hidden),
-        Hardswish,
-        Dropout::new(0.2),
-        kit.linear(hidden, kit.classes)
-    ];
-    chain![
-        features = numbered(features),
-        _ = global_pool(),
-        classifier = numbered(classifier)
-    ]
+    let features = features.with(make.unit(ConvShape::new(ins, 6 * ins, 1), Hardswish));
+    let classifier = Sequential::new()
+        .with(make.linear(6 * ins, hidden))
+        .activation(Hardswish)
+        .with(Dropout::new(0.2))
+        .with(make.head(hidden));
+    Model::new(Stacked::pooled(features, classifier))
 }

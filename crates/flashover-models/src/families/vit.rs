@@ -1,19 +1,17 @@
 //! Vision Transformer (Dosovitskiy et al., 2020). Its weights depend on the image size.
 
-use flashover_nn::ops::select_channels;
-
-use super::prelude::*;
-use crate::graph::attention::{ClassToken, GlobalAttention, Positions};
+use crate::parts::tokens::{class_token, patch_map, with_class_token};
+use crate::parts::prelude::*;
 
 const FAMILY: Family = Family::new("vit", &["heads.head"]);
 
 #[rustfmt::skip]
 pub(super) const VARIANTS: &[Architecture] = &[
-    FAMILY.size_step(16).variant("vit_b_16", |kit| vit(kit, 16, BASE)),
-    FAMILY.size_step(32).variant("vit_b_32", |kit| vit(kit, 32, BASE)),
-    FAMILY.size_step(16).variant("vit_l_16", |kit| vit(kit, 16, LARGE)).input(224, 242),
-    FAMILY.size_step(32).variant("vit_l_32", |kit| vit(kit, 32, LARGE)),
-    FAMILY.size_step(14).bicubic().variant("vit_h_14", |kit| vit(kit, 14, HUGE)).input(224, 224),
+    FAMILY.size_step(16).variant("vit_b_16", |spec| vit(spec, 16, BASE)),
+    FAMILY.size_step(32).variant("vit_b_32", |spec| vit(spec, 32, BASE)),
+    FAMILY.size_step(16).variant("vit_l_16", |spec| vit(spec, 16, LARGE)).input(224, 242),
+    FAMILY.size_step(32).variant("vit_l_32", |spec| vit(spec, 32, LARGE)),
+    FAMILY.size_step(14).bicubic().variant("vit_h_14", |spec| vit(spec, 14, HUGE)).input(224, 224),
 ];
 
 /// Blocks, heads and channels.
@@ -21,59 +19,94 @@ const BASE: [usize; 3] = [12, 12, 768];
 const LARGE: [usize; 3] = [24, 16, 1024];
 const HUGE: [usize; 3] = [32, 16, 1280];
 
-fn vit(kit: Kit, patch: usize, [depth, heads, channels]: [usize; 3]) -> Layer {
+#[derive(Module, Debug)]
+struct Vit {
+    conv_proj: Conv2d,
+    class_token: Param<Tensor<3>>,
+    encoder: Encoder,
+    heads: Sequential,
+}
+
+#[derive(Module, Debug)]
+struct Encoder {
+    pos_embedding: Param<Tensor<3>>,
+    layers: Sequential,
+    ln: LayerNorm,
+}
+
+impl Network for Vit {
+    fn forward(&self, images: Value) -> Outputs {
+        let (patches, encoder) = (images.apply(&self.conv_proj), &self.encoder);
+        let tokens = with_class_token(&patches, &self.class_token);
+        let tokens = (tokens + images.parameter(&encoder.pos_embedding)).apply(&encoder.layers);
+        let features = class_token(&tokens).apply(&encoder.ln);
+        let logits = features.apply(&self.heads);
+        Outputs::new([patch_map(&tokens, &patches).apply(&encoder.ln)], features, logits)
+    }
+
+    fn head(&self) -> Option<&Linear> {
+        self.heads.last()
+    }
+}
+
+#[derive(Module, Debug)]
+struct Block {
+    ln_1: LayerNorm,
+    self_attention: MultiheadAttention,
+    ln_2: LayerNorm,
+    mlp: Sequential,
+}
+
+impl Forward for Block {
+    fn forward(&self, x: Value) -> Value {
+        let x = x.apply(&self.ln_1).apply(&self.self_attention) + x;
+        x.apply(&self.ln_2).apply(&self.mlp) + x
+    }
+}
+
+#[derive(Module, Debug)]
+struct MultiheadAttention {
+    in_proj_weight: Param<Tensor<2>>,
+    in_proj_bias: Option<Param<Tensor<1>>>,
+    attention: Attention,
+    out_proj: Linear,
+}
+
+impl Forward for MultiheadAttention {
+    fn forward(&self, x: Value) -> Value {
+        let bias = self.in_proj_bias.as_ref().map(|bias| x.parameter(bias));
+        let qkv = x.linear(&x.parameter(&self.in_proj_weight), bias.as_ref());
+        qkv.apply(&self.attention).apply(&self.out_proj)
+    }
+}
+
+fn vit(spec: Spec, patch: usize, [depth, heads, channels]: [usize; 3]) -> Model {
     let patch_init = Init::Normal(((3 * patch * patch) as f32).sqrt().recip());
-    let kit = Kit {
-        epsilon: 1e-6,
-        ..kit.init(patch_init, Init::Default, Init::Zeros)
-    };
-    let block = |index| {
-        named(
-            format!("encoder_layer_{index}"),
-            block(kit, heads, channels),
-        )
-    };
-    let encoder = chain![
-        _ = Positions::new((kit.image_size / patch).pow(2) + 1, channels, kit.device),
-        layers = group(Wiring::Chain, (0..depth).map(block).collect()),
-        _ = class_token(),
-        ln = kit.layer_norm(channels),
-    ];
-    chain![
-        conv_proj = kit.conv(Conv2d::new(3, channels).kernel(patch).stride(patch)),
-        _ = ClassToken::new(channels, kit.device),
-        encoder = encoder,
-        heads = chain![
-            head = Kit {
-                linear_init: Init::Zeros,
-                ..kit
-            }
-            .linear(channels, kit.classes)
-        ],
-    ]
-}
-
-fn block(kit: Kit, heads: usize, channels: usize) -> Layer {
-    let attention = chain![
-        _ = GlobalAttention::new(channels, heads, kit.device),
-        out_proj = kit.linear(channels, channels),
-    ];
-    let mlp = kit
-        .init(Init::Default, Init::XavierUniform, Init::Normal(1e-6))
-        .mlp(channels);
-    chain![
-        _ = residual(chain![
-            ln_1 = kit.layer_norm(channels),
-            self_attention = attention
-        ]),
-        _ = residual(chain![ln_2 = kit.layer_norm(channels), mlp = mlp]),
-    ]
-}
-
-/// The head reads only the first token, so the last norm needs no other.
-fn class_token() -> Layer {
-    function(|tokens| {
-        let channels = tokens.dims()[3];
-        select_channels(tokens.reshape([0, 1, 1, -1]), 0..channels)
+    let make = Layers::new(spec).init(patch_init, Init::Default, Init::Zeros).eps(1e-6);
+    let (xavier, mut layers) = (make.linear_init(Init::XavierUniform), Sequential::new());
+    for index in 0..depth {
+        let (in_proj_weight, in_proj_bias) = xavier.linear(channels, 3 * channels).into_parameters();
+        let block = Block {
+            ln_1: make.layer_norm(channels),
+            self_attention: MultiheadAttention {
+                in_proj_weight,
+                in_proj_bias,
+                attention: Attention::new(heads),
+                out_proj: make.linear(channels, channels),
+            },
+            ln_2: make.layer_norm(channels),
+            mlp: xavier.bias_init(Init::Normal(1e-6)).mlp(channels),
+        };
+        layers = layers.with_named(&format!("encoder_layer_{index}"), block);
+    }
+    Model::new(Vit {
+        conv_proj: make.conv(patches(3, channels, patch)),
+        class_token: make.filled([1, 1, channels], 0.0),
+        encoder: Encoder {
+            pos_embedding: make.normal([1, (spec.image_size / patch).pow(2) + 1, channels], 0.02),
+            layers,
+            ln: make.layer_norm(channels),
+        },
+        heads: named("head", make.linear_init(Init::Zeros).head(channels)),
     })
 }

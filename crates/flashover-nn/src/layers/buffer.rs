@@ -1,6 +1,6 @@
 //! State that a layer's forward pass updates, like a buffer in PyTorch.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use burn::module::{
     Content, Module, ModuleDisplay, ModuleDisplayDefault, ModuleMapper, ModuleVisitor, Param,
@@ -15,13 +15,13 @@ use burn::tensor::{Device, Int, Tensor};
 #[derive(Debug)]
 pub struct Buffer<T> {
     id: ParamId,
-    value: Mutex<T>,
+    value: Arc<Mutex<T>>,
 }
 
 impl<T: Clone> Buffer<T> {
     /// A buffer that holds `value`, a tensor of floats or integers outside any graph.
     pub fn new(value: T) -> Self {
-        let (id, value) = (ParamId::new(), Mutex::new(value));
+        let (id, value) = (ParamId::new(), Arc::new(Mutex::new(value)));
         Self { id, value }
     }
 
@@ -36,6 +36,12 @@ impl<T: Clone> Buffer<T> {
         *value = change(value.clone());
     }
 
+    /// Another handle to the same value, through which a graph updates it.
+    pub(crate) fn share(&self) -> Self {
+        let (id, value) = (self.id, self.value.clone());
+        Self { id, value }
+    }
+
     fn lock(&self) -> MutexGuard<'_, T> {
         // A change that panics leaves the old value in place.
         self.value.lock().unwrap_or_else(PoisonError::into_inner)
@@ -46,7 +52,7 @@ impl<T: Clone> Clone for Buffer<T> {
     fn clone(&self) -> Self {
         Self {
             id: self.id,
-            value: Mutex::new(self.get()),
+            value: Arc::new(Mutex::new(self.get())),
         }
     }
 }

@@ -5,11 +5,10 @@ use burn::tensor::{Device, Tensor};
 use flashover_kernels::{Conv, Prepared};
 
 use super::init::Fans;
-use super::{AvgPool2d, Init, Pair};
-use crate::ops::Pending;
-use crate::ops::conv::Convolution;
-use crate::ops::derived::Derived;
-use crate::summary;
+use super::{Init, Pair};
+use crate::graph::derived::Derived;
+use crate::graph::op::{Convolution, Op, Output, State, Window};
+use crate::graph::{Forward, Value, eager};
 
 /// A convolution over `[N, H, W, C]`.
 ///
@@ -26,10 +25,8 @@ pub struct Conv2d {
     /// `[height, width, in / groups, out]` in memory, and PyTorch's order in a state dict.
     weight: Param<Tensor<4>>,
     bias: Option<Param<Tensor<1>>>,
-    stride: [usize; 2],
-    padding: [usize; 2],
-    dilation: [usize; 2],
-    groups: usize,
+    #[module(skip)]
+    window: Window,
     #[module(skip)]
     prepared: Derived<Prepared>,
 }
@@ -56,66 +53,24 @@ impl Conv2d {
     }
 
     /// Applies the layer.
+    #[track_caller]
     pub fn forward(&self, input: Tensor<4>) -> Tensor<4> {
-        self.forward_pending(input.into())
+        eager(Value::input(input).apply(self))
     }
+}
 
-    /// [`forward`](Self::forward), which takes on what is left to do of a norm.
-    #[doc(hidden)]
-    pub fn forward_pending(&self, input: Pending) -> Tensor<4> {
-        self.on(input).run()
-    }
-
-    /// Applies the layer and then `pool`. A 1×1 convolution gives the same for less after the pool.
-    #[doc(hidden)]
-    pub fn forward_pooled(&self, input: Pending, pool: &AvgPool2d) -> Tensor<4> {
-        let mut convolution = self.on(input);
-        let Conv {
-            kernel,
-            stride,
-            padding,
-            ..
-        } = convolution.geometry;
-        if [kernel, stride, padding] != [[1; 2], [1; 2], [0; 2]] || pool.has_padding() {
-            return pool.forward(convolution.run());
-        }
-        convolution.input = pool.forward(convolution.input.into_stored()).into();
-        convolution.geometry.input = convolution.input.shape;
-        convolution.run()
-    }
-
-    pub(super) fn on(&self, input: Pending) -> Convolution {
-        let (weight, shape) = (self.weight.val(), input.shape);
-        let [height, width, ins, outs] = weight.dims();
-        let geometry = Conv {
-            kernel: [height, width],
-            stride: self.stride,
-            padding: self.padding,
-            dilation: self.dilation,
-            groups: self.groups,
-            ..Conv::new(shape, outs, 1)
+impl Forward for Conv2d {
+    #[track_caller]
+    fn forward(&self, x: Value) -> Value {
+        let conv = Convolution {
+            window: self.window,
+            prepared: State::new(self.prepared.share()),
+            input_norm: None,
+            output: Output::Plain,
         };
-        let (channels, output) = (ins * self.groups, geometry.output());
-        assert!(
-            shape[3] == channels && !output[1..3].contains(&0),
-            "a {height}×{width} convolution of {channels} channels cannot take {shape:?} as [N, H, W, C]"
-        );
-        summary::observe(self.weight.id, &output, geometry.macs() as u64);
-        let bias = self.bias.as_ref().map(Param::val);
-        Convolution {
-            id: self.weight.id,
-            geometry,
-            // A function takes four tensors at most.
-            input: if bias.is_some() {
-                input.written()
-            } else {
-                input
-            },
-            weight,
-            bias,
-            prepared: self.prepared.share(),
-            measured: None,
-        }
+        let weight = x.parameter(&self.weight);
+        let bias = self.bias.as_ref().map(|bias| x.parameter(bias));
+        x.record(Op::Conv(conv), &[Some(&weight), bias.as_ref()])
     }
 }
 
@@ -173,16 +128,32 @@ impl Conv2dBuilder {
     /// # Panics
     /// If a number of channels is 0, or the groups do not divide it.
     pub fn init(&self, device: &Device) -> Conv2d {
-        let Conv {
-            input,
-            out_channels,
-            stride,
-            padding,
-            dilation,
-            groups,
-            ..
-        } = self.geometry;
-        for channels in [input[3], out_channels] {
+        let (weight, bias) = self.parameters(self.geometry.out_channels, device);
+        Conv2d {
+            weight,
+            bias,
+            window: self.window(),
+            prepared: Derived::default(),
+        }
+    }
+
+    pub(super) fn window(&self) -> Window {
+        Window {
+            stride: self.geometry.stride,
+            padding: self.geometry.padding,
+            dilation: self.geometry.dilation,
+            groups: self.geometry.groups,
+        }
+    }
+
+    /// The weight, and a bias of so many values if there is to be one.
+    pub(super) fn parameters(
+        &self,
+        biases: usize,
+        device: &Device,
+    ) -> (Param<Tensor<4>>, Option<Param<Tensor<1>>>) {
+        let groups = self.geometry.groups;
+        for channels in [self.geometry.input[3], self.geometry.out_channels] {
             let fits = channels > 0 && channels.is_multiple_of(groups);
             assert!(
                 fits,
@@ -194,17 +165,10 @@ impl Conv2dBuilder {
             fan_in: height * width * ins,
             fan_out: height * width * outs,
         };
-        let weight = self.weight_init.draw(shape, fans, device);
-        Conv2d {
-            weight: weight
-                .save_mapper(|weight| weight.permute([3, 2, 0, 1]))
-                .load_mapper(|weight| super::init::rearranged(weight, [2, 3, 1, 0])),
-            bias: self.bias.then(|| self.bias_init.draw([outs], fans, device)),
-            stride,
-            padding,
-            dilation,
-            groups,
-            prepared: Derived::default(),
-        }
+        let weight = (self.weight_init.draw(shape, fans, device))
+            .save_mapper(|weight| weight.permute([3, 2, 0, 1]))
+            .load_mapper(|weight| super::init::rearranged(weight, [2, 3, 1, 0]));
+        let bias = self.bias.then(|| self.bias_init.draw([biases], fans, device));
+        (weight, bias)
     }
 }

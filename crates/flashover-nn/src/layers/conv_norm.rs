@@ -3,10 +3,10 @@
 use burn::tensor::Tensor;
 
 use super::{BatchNorm2d, Conv2d};
-use crate::ops::conv::{Convolution, Measured};
-use crate::ops::{self, Activation, Pending, widened};
+use crate::graph::{Value, eager, evaluate};
+use crate::ops::Activation;
 
-/// Starts `norm(conv(input))`, where `input` is a `Tensor<4>`.
+/// Starts `norm(conv(input))`. A [traced](crate::graph) model needs no such call, and is faster.
 ///
 /// While training, the convolution measures the statistics, and the norm, the residual and the
 /// activation are one pass. Where no gradient is needed and the norm's statistics are fixed, they
@@ -24,13 +24,12 @@ use crate::ops::{self, Activation, Pending, widened};
 /// let x = conv_norm(x, &conv2, &bn2).plus(shortcut).activate(Relu);
 /// # assert_eq!(x.dims(), [2, 3, 3, 4]);
 /// ```
-pub fn conv_norm<'a>(
-    input: impl Into<Pending>,
-    conv: &Conv2d,
-    norm: &'a BatchNorm2d,
-) -> ConvNorm<'a> {
+#[track_caller]
+pub fn conv_norm<'a>(input: Tensor<4>, conv: &Conv2d, norm: &'a BatchNorm2d) -> ConvNorm<'a> {
+    let input = Value::input(input);
     ConvNorm {
-        convolution: conv.on(input.into().narrowed()),
+        convolved: input.apply(conv),
+        input,
         norm,
         residual: None,
     }
@@ -39,96 +38,49 @@ pub fn conv_norm<'a>(
 /// What [`conv_norm`] starts. Nothing is computed until an activation is chosen.
 #[must_use]
 pub struct ConvNorm<'a> {
-    convolution: Convolution,
+    input: Value,
+    convolved: Value,
     norm: &'a BatchNorm2d,
-    residual: Option<Tensor<4>>,
+    residual: Option<Value>,
 }
 
 impl ConvNorm<'_> {
     /// Adds `residual` after the norm.
+    #[track_caller]
     pub fn plus(mut self, residual: Tensor<4>) -> Self {
+        let residual = self.input.lift(residual);
         self.residual = Some(match self.residual {
-            Some(earlier) => widened(earlier) + widened(residual),
+            Some(earlier) => earlier + residual,
             None => residual,
         });
         self
     }
 
     /// The result, after `activation`.
+    #[track_caller]
     pub fn activate(self, activation: Activation) -> Tensor<4> {
-        self.defer(activation).into_tensor()
+        eager(self.output(activation))
     }
 
     /// [`activate`](Self::activate), and the input again for the shortcut of a residual block.
     ///
     /// That is faster than a clone of the input, because the gradients of the two paths are added
-    /// inside the convolution. A loss that depends on the shortcut must depend on the result too, or
-    /// its backward pass panics.
+    /// inside the convolution.
+    #[track_caller]
     pub fn activate_with_shortcut(self, activation: Activation) -> (Tensor<4>, Tensor<4>) {
-        let (output, shortcut) = self.defer_with_shortcut(activation);
-        (output.into_tensor(), widened(shortcut))
-    }
-
-    /// [`activate`](Self::activate), leaving to the next layer what that can do for less.
-    #[doc(hidden)]
-    pub fn defer(mut self, activation: Activation) -> Pending {
-        if self.can_fold() {
-            let shape = self.convolution.geometry.output();
-            self.norm.expect(shape, self.residual.as_ref());
-            let norm = self.norm.fixed(self.convolution.bias.take(), activation);
-            return self.convolution.fold(&norm, self.residual).into();
+        let (output, input) = (self.output(activation), &self.input);
+        match evaluate([&output, input]).and_then(|it| Ok((it.get(&output)?, it.get(input)?))) {
+            Ok(both) => both,
+            Err(error) => panic!("{error}"),
         }
-        if self.widens(activation) {
-            return self.widen(activation, false).0.into();
+    }
+
+    #[track_caller]
+    fn output(&self, activation: Activation) -> Value {
+        let normed = self.convolved.apply(self.norm);
+        match &self.residual {
+            Some(residual) => (normed + residual).activate(activation),
+            None => normed.activate(activation),
         }
-        let measured = self.measure();
-        let output = self.convolution.run().into();
-        (self.norm).fused(output, measured.get(), self.residual, activation)
-    }
-
-    /// Likewise for [`activate_with_shortcut`](Self::activate_with_shortcut).
-    #[doc(hidden)]
-    pub fn defer_with_shortcut(mut self, activation: Activation) -> (Pending, Tensor<4>) {
-        if self.can_fold() {
-            self.convolution.input = self.convolution.input.written();
-            let input = self.convolution.input.tensor.clone();
-            return (self.defer(activation), input);
-        }
-        if self.widens(activation) {
-            let (output, shortcut) = self.widen(activation, true);
-            return (output.into(), shortcut.expect("it was asked for"));
-        }
-        let measured = self.measure();
-        let (output, shortcut) = self.convolution.fork();
-        let output = (self.norm).fused(output.into(), measured.get(), self.residual, activation);
-        (output, shortcut)
-    }
-
-    /// Whether the norm can be folded in although it uses the batch's statistics.
-    fn widens(&self, activation: Activation) -> bool {
-        let measures = self.norm.measures(self.convolution.geometry.output());
-        measures && activation.is_known_by_output() && self.convolution.widens()
-    }
-
-    fn widen(self, activation: Activation, forks: bool) -> (Tensor<4>, Option<Tensor<4>>) {
-        let shape = self.convolution.geometry.output();
-        self.norm.expect(shape, self.residual.as_ref());
-        let begin = |moments: &_| self.norm.of_batch(shape, moments, activation);
-        self.convolution.widen(begin, self.residual, forks)
-    }
-
-    /// Asks the convolution for the statistics, if the norm needs them.
-    fn measure(&mut self) -> Measured {
-        let measured = Measured::default();
-        if self.norm.measures(self.convolution.geometry.output()) {
-            self.convolution.measured = Some(measured.clone());
-        }
-        measured
-    }
-
-    fn can_fold(&self) -> bool {
-        let residual_is_tracked = self.residual.as_ref().is_some_and(Tensor::is_tracked);
-        let is_tracked = self.convolution.is_tracked() || residual_is_tracked;
-        self.norm.is_fixed() && !is_tracked && ops::is_on_cpu(&self.convolution.weight)
     }
 }

@@ -3,7 +3,8 @@
 use burn::module::{Module, Param};
 use burn::tensor::{Device, Tensor};
 
-use crate::{ops, summary};
+use crate::graph::op::Op;
+use crate::graph::{Forward, Value, eager};
 
 /// Layer norm over the last axis.
 #[derive(Module, Debug)]
@@ -31,19 +32,18 @@ impl LayerNorm {
     }
 
     /// Applies the layer.
+    #[track_caller]
     pub fn forward<const D: usize>(&self, input: Tensor<D>) -> Tensor<D> {
-        let ([channels], shape) = (self.weight.dims(), input.dims());
-        assert!(
-            shape[D - 1] == channels,
-            "a layer norm of {channels} channels cannot take {shape:?}"
-        );
-        summary::observe(self.weight.id, &shape, 0);
-        let _module = flashover_profile::module(self.weight.id.val());
-        ops::norm::layer_norm(
-            input,
-            [self.weight.val(), self.bias.val()],
-            self.epsilon as f32,
-        )
+        eager(Value::input(input).apply(self))
+    }
+}
+
+impl Forward for LayerNorm {
+    #[track_caller]
+    fn forward(&self, x: Value) -> Value {
+        let (weight, bias) = (x.parameter(&self.weight), x.parameter(&self.bias));
+        let epsilon = self.epsilon as f32;
+        x.record(Op::LayerNorm { epsilon }, &[Some(&weight), Some(&bias)])
     }
 }
 

@@ -6,9 +6,9 @@ use flashover_kernels::Prepared;
 
 use super::Init;
 use super::init::{Fans, rearranged};
-use crate::ops::conv::linear_of_layer;
-use crate::ops::derived::Derived;
-use crate::summary;
+use crate::graph::derived::Derived;
+use crate::graph::op::{Op, State};
+use crate::graph::{Forward, Value, eager};
 
 /// A linear map over the last axis.
 #[derive(Module, Debug)]
@@ -48,21 +48,25 @@ impl Linear {
     }
 
     /// Applies the layer.
+    #[track_caller]
     pub fn forward<const D: usize>(&self, input: Tensor<D>) -> Tensor<D> {
-        let _module = flashover_profile::module(self.weight.id.val());
-        let bias = self.bias.as_ref().map(Param::val);
-        let inputs = input.dims()[D - 1];
-        let output = linear_of_layer(input, self.weight.val(), bias, Some(&self.prepared));
-        let macs = output.shape().num_elements() * inputs;
-        summary::observe(self.weight.id, &output.dims(), macs as u64);
-        output
+        eager(Value::input(input).apply(self))
     }
 
     /// The weight and the bias, for a module that names or uses them in its own way, through
-    /// [`ops::linear`](crate::ops::linear).
-    #[doc(hidden)]
+    /// [`Value::linear`]. The weight keeps PyTorch's shape in a state dict.
     pub fn into_parameters(self) -> (Param<Tensor<2>>, Option<Param<Tensor<1>>>) {
         (self.weight, self.bias)
+    }
+}
+
+impl Forward for Linear {
+    #[track_caller]
+    fn forward(&self, x: Value) -> Value {
+        let weight = x.parameter(&self.weight);
+        let bias = self.bias.as_ref().map(|bias| x.parameter(bias));
+        let op = Op::Linear(Some(State::new(self.prepared.share())));
+        x.record(op, &[Some(&weight), bias.as_ref()])
     }
 }
 

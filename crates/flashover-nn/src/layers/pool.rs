@@ -5,8 +5,8 @@ use burn::tensor::Tensor;
 use flashover_kernels::Sliding;
 
 use super::Pair;
-use crate::ops::Pending;
-use crate::ops::pool::{Reduction, Windows, pool};
+use crate::graph::op::{PoolWindows, Reduction};
+use crate::graph::{Forward, Value, eager};
 
 /// The largest value of each window that slides over `[N, H, W, C]`.
 #[derive(Module, Debug)]
@@ -66,9 +66,16 @@ macro_rules! sliding_pool {
             }
 
             /// Applies the layer.
+            #[track_caller]
             pub fn forward(&self, input: Tensor<4>) -> Tensor<4> {
-                let windows = Windows::Sliding(self.axes);
-                pool(input.into(), windows, Reduction::$reduction)
+                eager(Value::input(input).apply(self))
+            }
+        }
+
+        impl Forward for $layer {
+            #[track_caller]
+            fn forward(&self, x: Value) -> Value {
+                x.pool(PoolWindows::Sliding(self.axes), Reduction::$reduction)
             }
         }
     };
@@ -78,12 +85,6 @@ sliding_pool!(MaxPool2d, Max);
 sliding_pool!(AvgPool2d, Average);
 
 impl MaxPool2d {
-    /// [`forward`](Self::forward), which takes on what is left to do of a norm.
-    #[doc(hidden)]
-    pub fn forward_pending(&self, input: Pending) -> Tensor<4> {
-        pool(input, Windows::Sliding(self.axes), Reduction::Max)
-    }
-
     /// Input pixels from one tap to the next.
     pub fn dilation(mut self, dilation: impl Into<Pair>) -> Self {
         [self.axes[0].dilation, self.axes[1].dilation] = dilation.into().positive("dilation");
@@ -92,10 +93,6 @@ impl MaxPool2d {
 }
 
 impl AvgPool2d {
-    pub(super) fn has_padding(&self) -> bool {
-        self.axes.iter().any(|axis| axis.padding > 0)
-    }
-
     /// Whether padding counts towards the divisor, as it does by default.
     pub fn count_include_pad(mut self, count: bool) -> Self {
         [self.axes[0].count_padding, self.axes[1].count_padding] = [count; 2];
@@ -119,9 +116,16 @@ macro_rules! adaptive_pool {
             }
 
             /// Applies the layer.
+            #[track_caller]
             pub fn forward(&self, input: Tensor<4>) -> Tensor<4> {
-                let windows = Windows::Adaptive(self.size);
-                pool(input.into(), windows, Reduction::$reduction)
+                eager(Value::input(input).apply(self))
+            }
+        }
+
+        impl Forward for $layer {
+            #[track_caller]
+            fn forward(&self, x: Value) -> Value {
+                x.pool(PoolWindows::Adaptive(self.size), Reduction::$reduction)
             }
         }
     };
@@ -137,9 +141,7 @@ adaptive_pool! {
 }
 
 /// The average of each channel of each image: `[N, H, W, C]` to `[N, C]`.
+#[track_caller]
 pub fn global_average_pool(input: Tensor<4>) -> Tensor<2> {
-    let [images, _, _, channels] = input.dims();
-    AdaptiveAvgPool2d::new(1)
-        .forward(input)
-        .reshape([images, channels])
+    eager(Value::input(input).global_average_pool())
 }

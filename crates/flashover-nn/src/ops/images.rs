@@ -2,11 +2,11 @@
 
 use burn::tensor::{Device, Tensor, TensorData};
 use flashover_kernels::{Isa, normalize_pixels};
-use flashover_profile::Op;
+use flashover_profile::{Op, op};
 
 use super::UploadedImages;
-use super::span::{self, FLOAT};
 use crate::device::is_gpu;
+use crate::profile::FLOAT;
 
 /// `[N, H, W, 3]` bytes as floats: `(pixel / 255 - mean) / std` for each channel.
 pub fn normalize_images(
@@ -19,7 +19,7 @@ pub fn normalize_images(
     if is_gpu(device) {
         return UploadedImages::new(pixels, shape, device).normalize(mean, std);
     }
-    let _span = span::op(|| {
+    let _span = op(|| {
         Op::new("normalize_images", [shape]).forward(2 * pixels.len(), (1 + FLOAT) * pixels.len())
     });
     expect_rgb(pixels, shape);

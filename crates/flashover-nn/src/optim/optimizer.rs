@@ -14,7 +14,7 @@ use super::update::Memory;
 use super::{
     Adam, AdamW, Lbfgs, LossScale, Monitor, Optimizers, Progress, RmsProp, Schedule, Sgd, check,
 };
-use crate::profile::settle;
+use crate::profile::synchronize;
 use crate::state::Weights;
 use crate::{Error, Result, parallel};
 
@@ -234,7 +234,7 @@ impl Optimizer {
             "L-BFGS evaluates the loss several times in a step\n  help: call `step_with`".into()
         })?;
         let gpu = self.gradients.gpu();
-        gpu.iter().for_each(settle);
+        gpu.iter().for_each(synchronize);
         let _span = flashover_profile::op(|| self.describe_update());
         let gradients = std::mem::take(&mut self.gradients).0;
         if let Some(scale) = &mut self.loss_scale {
@@ -253,7 +253,7 @@ impl Optimizer {
             self.rule
                 .update(rates[name], weights, gradients[name].view(), memory);
         });
-        gpu.iter().for_each(settle);
+        gpu.iter().for_each(synchronize);
         Ok(())
     }
 

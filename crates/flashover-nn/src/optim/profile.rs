@@ -4,7 +4,7 @@ use flashover_profile::Op;
 
 use super::Optimizer;
 use super::rules::Rule;
-use crate::ops::span::FLOAT;
+use crate::profile::FLOAT;
 
 impl Optimizer {
     /// The work of a step on the gathered gradients, with the buffers of parameters in no group.

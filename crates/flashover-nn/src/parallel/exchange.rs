@@ -66,7 +66,7 @@ impl Slot {
     }
 }
 
-struct Pass {
+struct Exchange {
     replica: Rc<Replica>,
     slots: Vec<Slot>,
     /// The slots of the large parameters.
@@ -76,12 +76,12 @@ struct Pass {
 }
 
 thread_local! {
-    static PASS: RefCell<Option<Pass>> = const { RefCell::new(None) };
+    static EXCHANGE: RefCell<Option<Exchange>> = const { RefCell::new(None) };
 }
 
 /// Takes the `gradient` of the graph's `node` if an exchange waits for it, and else gives it back.
 pub(crate) fn claim<G>(node: NodeId, gradient: G, flatten: impl FnOnce(G) -> Floats) -> Option<G> {
-    PASS.with_borrow_mut(|pass| {
+    EXCHANGE.with_borrow_mut(|pass| {
         let slot = pass.as_ref().and_then(|it| it.by_node.get(&node).copied());
         let Some((slot, pass)) = slot.zip(pass.as_mut()) else {
             return Some(gradient);
@@ -103,7 +103,7 @@ impl Replica {
         loss: Tensor<1>,
         held: BTreeMap<String, Floats>,
     ) -> Result<Vec<(String, Floats)>> {
-        let mut pass = Pass::new(self.clone(), module.leaves(wanted));
+        let mut pass = Exchange::new(self.clone(), module.leaves(wanted));
         let names = pass.slots.iter().map(|slot| slot.leaf.name.clone());
         let by_name: HashMap<_, _> = names.zip(0..).collect();
         for (name, gradient) in held {
@@ -111,9 +111,9 @@ impl Replica {
                 pass.slots[slot].add(gradient);
             }
         }
-        PASS.set(Some(pass));
+        EXCHANGE.set(Some(pass));
         let mut gradients = loss.backward();
-        let mut pass = PASS.take().expect("backward passes do not nest");
+        let mut pass = EXCHANGE.take().expect("backward passes do not nest");
         drop(loss);
         module.take_gradients(&mut gradients, wanted, &mut |name, gradient| {
             pass.slots[by_name[name]].add(gradient);
@@ -122,7 +122,7 @@ impl Replica {
     }
 }
 
-impl Pass {
+impl Exchange {
     fn new(replica: Rc<Replica>, mut leaves: Vec<Leaf>) -> Self {
         // Fields are mostly declared in the order of the forward pass.
         leaves.reverse();

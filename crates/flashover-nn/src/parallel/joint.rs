@@ -4,15 +4,16 @@
 //! exchange of gradients that ends the step fails.
 
 use std::fmt;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use flashover_kernels::{JointBatch, Moments};
 
-use super::{Peers, current};
+use super::{Peers, Replica, current};
 
-/// Whether this thread's batch norms measure all replicas' batches as one.
-pub(crate) fn shares_statistics() -> bool {
-    current().is_some_and(|replica| replica.shares_statistics)
+/// This thread's replica, if its batch norms measure all replicas' batches as one.
+pub(crate) fn sharing_statistics() -> Option<Rc<Replica>> {
+    current().filter(|replica| replica.shares_statistics)
 }
 
 /// The batches of all replicas, as one of them sees it.
@@ -24,10 +25,9 @@ pub(crate) struct Joint {
 }
 
 impl Joint {
-    /// With its moments, from this replica's `own` over so many `pixels`, if statistics are shared.
-    pub fn measure(own: impl FnOnce() -> Moments, pixels: usize) -> Option<(Arc<Self>, Moments)> {
-        let replica = current().filter(|replica| replica.shares_statistics)?;
-        let (own, counts) = (own(), replica.weight() > 0.0);
+    /// With its moments, from those of this `replica` over so many `pixels`.
+    pub fn measure(replica: &Replica, own: &Moments, pixels: usize) -> Option<(Arc<Self>, Moments)> {
+        let counts = replica.weight() > 0.0;
         let means = own.mean.iter().map(|&mean| f64::from(mean));
         let squares = (means.clone().zip(&own.variance)).map(|(m, &v)| m * m + f64::from(v));
         let weight = if counts { pixels as f64 } else { 0.0 };

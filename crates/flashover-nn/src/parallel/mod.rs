@@ -19,7 +19,7 @@ use crate::{Error, Result};
 pub use bucket::Bucket;
 use bucket::Courier;
 pub(crate) use exchange::{Leaf, claim, node_of};
-pub(crate) use joint::{Joint, shares_statistics};
+pub(crate) use joint::{Joint, sharing_statistics};
 
 /// The other replicas. Once a call has failed, every later one must fail at once.
 pub trait Peers: Send + Sync {

@@ -5,14 +5,14 @@
 
 mod limits;
 
-use std::sync::Arc;
-
 use burn::module::{Module, Param};
 use burn::tensor::{Device, Tensor};
-use flashover_profile::module_path;
 
 use crate::state::walk::{self, Visit};
 pub use limits::limits;
+
+/// The bytes of an `f32`.
+pub(crate) const FLOAT: usize = size_of::<f32>();
 
 struct Owners(Vec<(u64, String)>);
 
@@ -30,17 +30,10 @@ pub fn module_paths(module: &impl Module) -> Vec<(u64, String)> {
     owners.0
 }
 
-/// Where `module` lies in the task that this thread's profiler watches.
-pub fn path_in_task(module: &impl Module) -> Option<Arc<str>> {
-    let (id, within) = module_paths(module).into_iter().next()?;
-    let whole = module_path(id)?;
-    Some(whole.strip_suffix(&within)?.trim_end_matches('.').into())
-}
-
 /// While ops are being recorded, waits for a GPU and notes its memory.
 ///
 /// Called on both sides of an op, it makes the op's span the time that the device spends on it.
-pub(crate) fn settle(device: &Device) {
+pub(crate) fn synchronize(device: &Device) {
     if flashover_profile::is_recording() {
         // A fault stays with the tensors that it has spoiled, and shows when one is read.
         let _ = device.sync();

@@ -1,8 +1,8 @@
-//! The commands of the `flashover` binary. Any release may change this module.
+//! The commands of the `flashover` binary.
 
 mod commands;
 mod options;
 mod report;
 mod resolve;
 
-pub use commands::run;
+pub use commands::run_image_commands;

@@ -26,7 +26,7 @@ const MAX_SIDE: usize = 8192;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ModelCard {
-    /// A name that [`Architecture::find`] knows.
+    /// A name that [`Architecture::find`] knows, or that of a [`HubModel`](super::HubModel).
     pub architecture: String,
     /// The number of logits.
     pub num_classes: usize,
@@ -40,6 +40,9 @@ pub struct ModelCard {
     /// Those of the table that it was trained from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) columns: Option<ColumnNames>,
+    /// A hub model's, so that building it again takes no network.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) config: Option<serde_json::Value>,
     #[serde(skip)]
     pub(crate) history: History,
 }
@@ -52,6 +55,9 @@ pub struct InputFormat {
     pub image_size: usize,
     /// The shorter side before the centre crop.
     pub resize: usize,
+    /// Whether both sides become `resize` long, whatever the image's proportions.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stretch: bool,
     /// The filter that resizes.
     pub interpolation: Interpolation,
     /// Subtracted from each channel, on a scale of 0 to 1.
@@ -73,6 +79,7 @@ impl InputFormat {
     pub fn transforms(&self) -> Preprocessing {
         Preprocessing::new(self.image_size, self.resize)
             .interpolation(self.interpolation)
+            .stretch(self.stretch)
             .mean(self.mean)
     }
 }
@@ -87,6 +94,7 @@ impl ModelCard {
             preprocessing: InputFormat {
                 image_size: architecture.image_size(),
                 resize: architecture.resize(),
+stretch: false,
                 interpolation: (architecture.interpolation().parse())
                     .expect("an architecture names a known filter"),
                 mean: [0.485, 0.456, 0.406],
@@ -95,7 +103,16 @@ impl ModelCard {
             },
             multi_label: false,
             columns: None,
+            config: architecture.config().cloned(),
             history: History::Unknown,
+        }
+    }
+
+    /// Its architecture, at that one's own image size.
+    pub fn find_architecture(&self) -> Result<Architecture> {
+        match &self.config {
+            Some(config) => Architecture::from_config(&self.architecture, config).map_err(bad_input),
+            None => Architecture::find(&self.architecture).map_err(bad_input),
         }
     }
 
@@ -153,6 +170,9 @@ impl ModelCard {
         if let Some(columns) = &self.columns {
             metadata.insert("columns".into(), serde_json::to_string(columns)?);
         }
+        if let Some(config) = &self.config {
+            metadata.insert("config".into(), config.to_string());
+        }
         if let History::Recorded(bytes) = &self.history {
             match DataRecord::from_bytes(bytes)?.without_labels().to_bytes() {
                 bytes if bytes.len() > MAX_RECORD_BYTES => {
@@ -175,6 +195,7 @@ impl ModelCard {
                 preprocessing: field(metadata, "preprocessing")?,
                 multi_label: optional(metadata, "multi_label")?.unwrap_or(false),
                 columns: optional(metadata, "columns")?,
+config: optional(metadata, "config")?,
                 history: match metadata
                     .get(RECORD_KEY)
                     .map(|text| BASE64_STANDARD.decode(text))
@@ -233,6 +254,16 @@ mod tests {
         let metadata = serde_json::from_str(text).unwrap();
         let card = ModelCard::from_metadata(&metadata).unwrap().unwrap();
         assert!(card.multi_label && card.columns.as_ref().unwrap().separator == Some('|'));
+        assert_eq!(card.to_metadata().unwrap(), metadata);
+    }
+
+    #[test]
+    fn an_export_of_format_2_keeps_a_hub_models_config() {
+        let text = include_str!("../../tests/formats/export-metadata-2-hub.json");
+        let metadata = serde_json::from_str(text).unwrap();
+        let card = ModelCard::from_metadata(&metadata).unwrap().unwrap();
+        assert_eq!(card.find_architecture().unwrap().family(), "transformers_vit");
+        assert!(card.preprocessing.stretch);
         assert_eq!(card.to_metadata().unwrap(), metadata);
     }
 

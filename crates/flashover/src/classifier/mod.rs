@@ -3,6 +3,7 @@
 mod accuracy;
 mod answers;
 mod card;
+mod export;
 mod features;
 mod folds;
 mod head;
@@ -22,7 +23,7 @@ use std::sync::Arc;
 use burn::prelude::*;
 use burn::tensor::activation::{log_sigmoid, log_softmax};
 use flashover_data::PixelBatch;
-use flashover_models::{Architecture, Model};
+use flashover_models::Model;
 use flashover_nn::device::is_gpu;
 use flashover_nn::ops::{UploadedImages, cross_entropy, normalize_images, soft_cross_entropy};
 use flashover_nn::optim::{Optimizers, Sgd};
@@ -36,7 +37,7 @@ pub(crate) use folds::Folds;
 pub use head::HeadFit;
 pub(crate) use history::{History, OldRun};
 pub use predict::{Classifier, Guess, Prediction};
-pub use pretrained::Pretrained;
+pub use pretrained::{HubModel, Pretrained};
 pub(crate) use scores::{Kind, Scores, mean, wilson};
 pub(crate) use suspects::suspicions;
 pub use weights::{ClassOrder, Weights};
@@ -50,7 +51,7 @@ const UNFITTED_HEAD: &str = "unfitted_head";
 ///
 /// It logs `train_loss`, `train_top1` and `train_top5`, and the same for `val` and `test`.
 /// `train_loss` includes the share of any auxiliary heads. Accuracies are percentages.
-/// Its parameters have torchvision's names.
+/// Its parameters have the names that its model's own library gives them.
 ///
 /// With a [`multi_label`](ModelCard::multi_label) card it learns by binary cross-entropy. It then
 /// logs the losses, and `map`, `macro_f1` and `micro_f1` for `val` and `test`.
@@ -83,7 +84,7 @@ struct Setup {
 impl ImageClassifier {
     /// A freshly initialised model, to be trained by SGD at a rate of 0.1 with momentum 0.9.
     pub fn new(card: ModelCard, device: &Device) -> Result<Self> {
-        let architecture = Architecture::find(&card.architecture).map_err(bad_input)?;
+        let architecture = card.find_architecture()?;
         card.check()?;
         let size = card.preprocessing.image_size;
         let architecture = architecture.with_image_size(size).map_err(bad_input)?;
@@ -157,6 +158,11 @@ impl ImageClassifier {
     /// The architecture, classes and preprocessing.
     pub fn card(&self) -> &ModelCard {
         &self.setup.card
+    }
+
+    /// The model itself, which takes normalised images. Of an ensemble, the first.
+    pub fn model(&self) -> &Model {
+        &self.model
     }
 
     /// The paths of the layers that give logits: the head, and then any auxiliary ones.

@@ -6,12 +6,11 @@ use std::sync::Arc;
 use burn::prelude::*;
 use flashover_data::rand::SeedableRng;
 use flashover_data::{Image, PixelBatch, SampleRng, ValueRange};
-use flashover_models::Architecture;
 use flashover_train::{Result, bad_input};
 use serde::Serialize;
 
 use super::answers::{likely_tags, probabilities};
-use super::{ImageClassifier, ModelCard, Pretrained, Weights};
+use super::{ImageClassifier, ModelCard, Weights, pretrained};
 
 /// A trained model together with its preprocessing and class names.
 ///
@@ -55,9 +54,10 @@ impl Classifier {
         Self::of(Weights::read(path)?)
     }
 
-    /// Fetches the ImageNet weights that [`Pretrained::find`] finds, to predict on the CPU.
+    /// Fetches the weights that [`Pretrained::find`](super::Pretrained::find) or
+    /// [`HubModel::open`](super::HubModel::open) finds, to predict on the CPU.
     pub fn pretrained(name: &str) -> Result<Self> {
-        Self::of(Pretrained::find(name)?.fetch()?)
+        Self::of(pretrained::fetch(name)?)
     }
 
     fn of(weights: Weights) -> Result<Self> {
@@ -67,7 +67,7 @@ impl Classifier {
                 weights.path().display()
             )));
         };
-        let architecture = Architecture::find(&card.architecture).map_err(bad_input)?;
+        let architecture = card.find_architecture()?;
         card.num_classes = weights.num_classes(&architecture)?;
         let device = Device::flex();
         let model = weights.load_into(ImageClassifier::new(card, &device)?)?;

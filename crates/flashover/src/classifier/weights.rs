@@ -18,7 +18,7 @@ use flashover_models::Architecture;
 use flashover_nn::state::StateDict;
 use flashover_train::{Checkpoint, Error, Result, bad_input};
 
-use super::{Folds, ImageClassifier, ModelCard, names};
+use super::{Folds, HubModel, ImageClassifier, ModelCard, names};
 use layout::Layout;
 pub use order::ClassOrder;
 use parts::{Head, Parts};
@@ -47,11 +47,14 @@ pub struct Weights {
 impl Weights {
     /// Reads a checkpoint, an export or a state dict. A run folder stands for its best checkpoint,
     /// and averaged weights win where a checkpoint keeps them. The folder of a cross-validation
-    /// stands for the mean of its models' probabilities.
+    /// stands for the mean of its models' probabilities, and that of a [`HubModel`] for that model.
     ///
     /// Another tool's model may be wrapped, or be one part of a larger file.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
+        if HubModel::is_folder(path) {
+            return HubModel::in_folder(path)?.fetch();
+        }
         match Folds::read(path)? {
             Some(folds) => Self::of_folds(path, &folds),
             None => Self::of(Checkpoint::read(path)?, path),
@@ -82,6 +85,24 @@ impl Weights {
 
     pub(super) fn with_card(mut self, card: ModelCard) -> Self {
         self.card = Some(card);
+        self
+    }
+
+    /// For the file of a transformers model. It names all but the `head` within `base`, unless the
+    /// model had no head, and may hold parts that only pretraining uses.
+    pub(super) fn within_base_model(mut self, base: &str, head: &str) -> Self {
+        let names: Vec<String> = self.state.iter().map(|(name, _)| name.into()).collect();
+        for name in names {
+            let data = self.state.remove(&name).expect("it is listed");
+            let own = name.strip_prefix(&format!("{base}.")).unwrap_or(&name);
+            let is_unused = ["pooler", "decoder"].contains(&names::root(own))
+                || (base == "vit" && own == "embeddings.mask_token");
+            match names::is_within(head, names::root(&name)) {
+                true => self.state.insert(name, data),
+                false if is_unused => {}
+                false => self.state.insert(format!("{base}.{own}"), data),
+            }
+        }
         self
     }
 
@@ -276,8 +297,10 @@ impl Weights {
         self.keys.get(name).map_or(name, String::as_str)
     }
 
+    /// Only torchvision's architectures can be recognised, and a hub model's file is its own.
     fn suggestion(&self, architecture: &str) -> Option<String> {
-        suggest::advice(&self.state, architecture)
+        let is_of_hub = self.card().is_some_and(|card| card.config.is_some());
+        suggest::advice(&self.state, architecture).filter(|_| !is_of_hub)
     }
 
     /// What comes before and after the cause in an error.
@@ -316,16 +339,5 @@ fn listed<'a>(mut names: impl Iterator<Item = &'a str>, most: usize) -> String {
     match names.count() {
         0 => shown,
         more => format!("{shown}; and {more} more"),
-    }
-}
-
-impl ImageClassifier {
-    /// Writes a `.safetensors` state dict that torchvision loads with `strict=True`. Its metadata
-    /// holds the [`ModelCard`].
-    pub fn export(&self, path: impl AsRef<Path>) -> Result<()> {
-        self.require_one("exported")?;
-        let mut state = StateDict::of(self);
-        *state.metadata_mut() = self.card().to_metadata()?;
-        Ok(state.write(path)?)
     }
 }

@@ -1,6 +1,6 @@
 //! Downloading data sets and published weights, once.
 //!
-//! A file is used only when its SHA-256 is right. The hub's files go to the cache that Hugging
+//! A file is used only when its checksum is right. The hub's files go to the cache that Hugging
 //! Face's libraries share, and the others to `FLASHOVER_CACHE` or the user's cache folder.
 
 mod catalog;
@@ -28,6 +28,7 @@ const MIRROR: &str = "FLASHOVER_MIRROR";
 const TORCHVISION: &str = "https://download.pytorch.org/models";
 /// More than any published file has.
 const MAX_BYTES: u64 = 4 << 30;
+const WEIGHTS: &str = "model.safetensors";
 
 /// The path of one of torchvision's files, such as `resnet34-b627a593.pth`, in the cache.
 ///
@@ -44,7 +45,22 @@ pub fn from_torchvision(file: &str) -> Result<PathBuf> {
 /// that the hub announces. `HF_HOME`, `HF_HUB_CACHE`, `HF_ENDPOINT`, `HF_TOKEN` and
 /// `HF_HUB_OFFLINE` mean what they mean there.
 pub fn from_hugging_face(repository: &str) -> Result<PathBuf> {
-    Downloader::from_env()?.fetch_from_hub(&Hub::from_variables(variable)?, repository)
+    file_from_hugging_face(repository, WEIGHTS)
+}
+
+/// The same for another file of the repository, such as `config.json`, whose place under
+/// `FLASHOVER_CACHE` is `weights/REPOSITORY.config.json`.
+pub fn file_from_hugging_face(repository: &str, file: &str) -> Result<PathBuf> {
+    let is_plain = |part: &str| {
+        let is_allowed = |it: char| it.is_ascii_alphanumeric() || "._-".contains(it);
+        !part.is_empty() && !part.starts_with('.') && part.chars().all(is_allowed)
+    };
+    // Both become parts of a path and of a URL.
+    if !repository.splitn(2, '/').chain([file]).all(is_plain) {
+        let cause = format!("{repository:?} is no folder, and no name on the Hugging Face hub");
+        return Err(Error::bad_input(cause).help("a name there is OWNER/NAME"));
+    }
+    Downloader::from_env()?.fetch_from_hub(&Hub::from_variables(variable)?, repository, file)
 }
 
 pub(super) struct Downloader {
@@ -86,12 +102,13 @@ impl Downloader {
         })
     }
 
-    fn fetch_from_hub(&self, hub: &Hub, repository: &str) -> Result<PathBuf> {
-        let placed = self.cache.join(format!("weights/{repository}.safetensors"));
+    fn fetch_from_hub(&self, hub: &Hub, repository: &str, file: &str) -> Result<PathBuf> {
+        let end = file.strip_prefix("model.").unwrap_or(file);
+        let placed = self.cache.join(format!("weights/{repository}.{end}"));
         if placed.is_file() {
             return Ok(placed);
         }
-        hub.fetch(&self.client, repository, &placed)
+        hub.fetch(&self.client, [repository, file], &placed)
     }
 
     fn url(&self, home: &str, mirror_folder: &str, name: &str) -> String {

@@ -8,6 +8,7 @@ use crate::burn::tensor::Device;
 use crate::classifier::{History, Weights};
 use crate::cli::{Settings, UsageError, print};
 use crate::data::path_text;
+use crate::nn::graph::Onnx;
 use crate::train::{Checkpoint, Result};
 use clap::Args;
 use serde_json::json;
@@ -20,7 +21,7 @@ pub struct Options {
     /// A checkpoint, or a run folder for its best
     #[arg(value_name = "CHECKPOINT")]
     checkpoint: PathBuf,
-    /// The .safetensors file to write
+    /// The .safetensors or .onnx file to write
     #[arg(long, short, value_name = "FILE")]
     output: PathBuf,
     /// The architecture of another tool's state dict
@@ -68,7 +69,10 @@ pub fn run(settings: Settings) -> Result<ExitCode> {
             UsageError::new(format!("cannot create {}: {error}", folder.display()))
         })?;
     }
-    classifier.export(&output)?;
+    match is_onnx(&output) {
+ true => classifier.export_onnx(&output)?,
+ false => classifier.export(&output)?,
+}
 
     let card = classifier.card();
     let (architecture, classes) = (&card.architecture, card.num_classes);
@@ -80,9 +84,13 @@ pub fn run(settings: Settings) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+fn is_onnx(output: &Path) -> bool {
+    output.extension().is_some_and(|end| end == "onnx")
+}
+
 fn check_destination(checkpoint: &Path, output: &Path) -> Result<(), UsageError> {
-    if output.extension().is_none_or(|end| end != "safetensors") {
-        let error = UsageError::new(format!("{} is no .safetensors file", output.display()));
+    if !is_onnx(output) && output.extension().is_none_or(|end| end != "safetensors") {
+        let error = UsageError::new(format!("{} is no .safetensors or .onnx file", output.display()));
         let renamed = output.with_extension("safetensors");
         return Err(error.help(format!("write -o {}", renamed.display())));
     }
@@ -95,6 +103,7 @@ fn check_destination(checkpoint: &Path, output: &Path) -> Result<(), UsageError>
     }
     let victim = match target == source {
         true => "its source",
+        false if is_onnx(output) && Onnx::is_export(&target) => return Ok(()),
         false if Checkpoint::read(&target).is_ok_and(|file| !file.is_plain()) => "a checkpoint",
         false if !Weights::read(&target).is_ok_and(|file| file.card().is_some()) => {
             "a file that is no export"

@@ -26,8 +26,16 @@ use crate::train::Result;
 
 type Run = fn(Settings) -> Result<ExitCode>;
 
-/// Runs the command that `arguments` name.
-pub fn run(arguments: Vec<OsString>) -> ExitCode {
+/// The whole command line of the `flashover` binary, for a program that has first
+/// [registered](crate::models::Architecture::register) architectures of its own.
+///
+/// `arguments` are those after the program's name. With none, it prints the help.
+pub fn run_image_commands(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode {
+    let mut arguments: Vec<OsString> = arguments.into_iter().map(Into::into).collect();
+    // Whoever types the bare name wants to know what it does, not to start a run.
+    if arguments.is_empty() {
+        arguments.push("--help".into());
+    }
     let mut program = CommandLine::new("flashover")
         .about("Trains, evaluates and benchmarks image classifiers")
         .version(env!("CARGO_PKG_VERSION"));
@@ -47,7 +55,7 @@ pub fn run(arguments: Vec<OsString>) -> ExitCode {
         "predict", predict::Options, predict::run, "Classify image files and folders";
         "embed", embed::Options, embed::run, "Write the pooled features of images for NumPy";
         "find-lr", find_lr::Options, find_lr::run, "Try rising learning rates, and suggest one";
-        "export", export::Options, export::run, "Write a state dict that torchvision loads";
+        "export", export::Options, export::run, "Write a state dict for PyTorch, or an ONNX model";
         "check", check::Options, check::run, "Read every image and report what would hurt training";
         "report", report::Options, report::run, "Write one HTML page about some runs";
         "models", models::Options, models::run,

@@ -2,14 +2,15 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use crate::classifier::Pretrained;
+use crate::classifier::{HubModel, Pretrained};
 use crate::models::Architecture;
 use crate::train::{Result, bad_input};
 
 #[derive(Args)]
 #[command(next_help_heading = "Model")]
 pub struct ModelOptions {
-    /// An architecture that `models` lists; a tag, as in resnet50.a1_in1k, picks pretrained weights
+    /// An architecture that `models` lists; a tag, as in resnet50.a1_in1k, picks pretrained weights,
+    /// and so does OWNER/NAME on the Hugging Face hub, or a folder of such a model
     #[arg(
         long,
         short,
@@ -17,8 +18,8 @@ pub struct ModelOptions {
         alias = "model.name",
         value_name = "NAME"
     )]
-    #[arg(default_value = "resnet18", value_parser = architecture)]
-    arch: Architecture,
+    #[arg(default_value = "resnet18", value_parser = arch)]
+    arch: String,
     /// The number of logits [default: from the weights or DATA, else 1000]
     #[arg(long, value_name = "N", value_parser = classes)]
     num_classes: Option<usize>,
@@ -48,6 +49,14 @@ pub struct TtaOption {
     /// Average the probabilities of each image and its mirror image, in twice the time
     #[arg(long)]
     pub tta: bool,
+}
+
+/// A hub model is only looked for once it is needed.
+fn arch(name: &str) -> Result<String> {
+    if !HubModel::is_meant(name) {
+        architecture(name)?;
+    }
+    Ok(name.into())
 }
 
 /// The architecture of a name that may have a tag.

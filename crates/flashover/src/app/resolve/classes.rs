@@ -55,6 +55,11 @@ pub fn read(path: &Path) -> Result<Vec<String>, UsageError> {
 
 /// The card of the weights as they are, with the size of their head.
 pub fn head_of(origin: &Origin, architecture: &Architecture) -> Result<Option<ModelCard>> {
+    if let Some(card) = origin.card().filter(|card| card.num_classes == 0) {
+        let cause = format!("{} has no head, and so no classes", card.architecture);
+        let help = "`fit` trains a head for your classes, and `embed` writes its features";
+        return Err(UsageError::new(cause).help(help).into());
+    }
     let Origin::File(weights) = origin else {
         return Ok(origin.card().cloned());
     };
@@ -76,7 +81,8 @@ pub fn as_they_are(
     let head = match (purpose, origin) {
         // Features need no head.
         (Purpose::Embed, Origin::File(_) | Origin::Published(..)) => return Ok(blank),
-        _ => head_of(origin, &Architecture::find(&blank.architecture)?)?,
+        (Purpose::Time | Purpose::Build, _) if origin.card().is_some_and(|it| it.num_classes == 0) => None,
+        _ => head_of(origin, &blank.find_architecture()?)?,
     };
     let Some(mut card) = head else {
         let help = "give --weights a checkpoint, a run folder or an export, or give --pretrained";
@@ -157,7 +163,7 @@ pub fn to_learn(
 ) -> Result<ModelCard> {
     let found = data.classes();
     let given = settings.read("num_classes");
-    let head = head_of(origin, &Architecture::find(&card.architecture)?)
+    let head = head_of(origin, &card.find_architecture()?)
         .ok()
         .flatten();
     let head = head.filter(|head| head.num_classes == given.unwrap_or(found.len()));

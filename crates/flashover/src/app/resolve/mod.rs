@@ -17,7 +17,6 @@ mod training;
 use clap::Args;
 use serde_json::json;
 
-use super::options::architecture;
 use crate::classifier::ModelCard;
 use crate::cli::{MachineOptions, Settings, UsageError};
 use crate::data::{ImageData, Images};
@@ -65,13 +64,13 @@ pub struct Resolved<O> {
 /// Resolves `settings`. Under `--print-config` it prints them instead.
 pub fn resolve<O: Args>(mut settings: Settings, purpose: Purpose) -> Result<Option<Resolved<O>>> {
     let mut origin = Origin::read(&mut settings, purpose)?;
-    recipe::apply(&mut settings, purpose)?;
+    recipe::apply(&mut settings, &origin, purpose)?;
     let may_tune = purpose == Purpose::Train && finetune::is_candidate(&settings, &origin);
     if !may_tune {
         recipe::apply_demo(&mut settings)?;
     }
-    let architecture = architecture(&settings.read::<String>("arch").unwrap_or_default())?;
-    let mut blank = ModelCard::new(&architecture, settings.read("num_classes").unwrap_or(1000));
+    let mut blank = origin.blank(&settings)?;
+    let architecture = blank.find_architecture()?;
 
     let takes_data = !matches!(purpose, Purpose::Apply | Purpose::Embed | Purpose::Build)
         && settings.is_set("path");

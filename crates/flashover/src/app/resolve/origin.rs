@@ -8,10 +8,9 @@ use serde_json::json;
 use super::{Purpose, classes, finetune, input, recipe};
 use crate::app::options::architecture;
 use crate::burn::tensor::Device;
-use crate::classifier::{ImageClassifier, ModelCard, Pretrained, Weights};
+use crate::classifier::{HubModel, ImageClassifier, ModelCard, Pretrained, Weights};
 use crate::cli::{Settings, UsageError, note};
 use crate::data::some_of;
-use crate::models::Architecture;
 use crate::train::{Checkpoint, Result};
 
 /// They made a run what it is, so a resumed one keeps its own.
@@ -29,7 +28,7 @@ pub enum Origin {
     Scratch,
     File(Weights),
     /// Not fetched yet, so that a mistake in the other options costs no download.
-    Published(Pretrained, ModelCard),
+    Published(Box<dyn FnOnce() -> Result<Weights>>, ModelCard),
     /// The trainer loads the weights of the checkpoint that it resumes.
     Resumed {
         path: PathBuf,
@@ -62,6 +61,10 @@ impl Origin {
             (Self::File(weights), Some(card)) => inherit(settings, card, weights.path())?,
             (Self::Resumed { path, .. }, Some(card)) => inherit(settings, card, path)?,
             (_, Some(card)) => input::inherit(settings, &card.preprocessing)?,
+            (_, None) if HubModel::is_meant(&arch(settings)) => {
+                let model = HubModel::open(&arch(settings))?;
+                input::inherit(settings, &model.card().preprocessing)?;
+            }
             (_, None) => {}
         }
         Ok(origin)
@@ -92,9 +95,10 @@ impl Origin {
     }
 
     fn start(settings: &mut Settings) -> Result<Self> {
-        let arch: String = settings.read("arch").unwrap_or_default();
+        let arch = arch(settings);
+        let is_of_hub = HubModel::is_meant(&arch);
         let is_tuned = finetune::is_named(settings) && !settings.is_set("weights");
-        if arch.contains('.') || is_tuned || recipe::is_pretrained(settings) {
+        if arch.contains('.') || is_of_hub || is_tuned || recipe::is_pretrained(settings) {
             settings.fall_back_on(&json!({ "pretrained": true }))?;
         }
         // `export` calls its weights the checkpoint.
@@ -104,9 +108,29 @@ impl Origin {
         if !settings.is_on("pretrained") {
             return Ok(Self::Scratch);
         }
-        let published = Pretrained::find(&arch)?;
         settings.fall_back_on(&json!({ "arch": arch }))?;
-        Ok(Self::Published(published, published.card()))
+        if is_of_hub {
+            let model = HubModel::open(&arch)?;
+            let card = model.card().clone();
+            return Ok(Self::Published(Box::new(move || model.fetch()), card));
+        }
+        let published = Pretrained::find(&arch)?;
+        Ok(Self::Published(Box::new(move || published.fetch()), published.card()))
+    }
+
+    /// A card for the architecture that `settings` have come to, with unnamed classes.
+    pub(super) fn blank(&self, settings: &Settings) -> Result<ModelCard> {
+        let (name, classes) = (arch(settings), settings.read("num_classes").unwrap_or(1000));
+        let own = match self.card().filter(|card| card.config.is_some()) {
+            Some(card) => card.clone(),
+            None if HubModel::is_meant(&name) => HubModel::open(&name)?.card().clone(),
+            None => return Ok(ModelCard::new(&architecture(&name)?, classes)),
+        };
+        let mut blank = ModelCard::new(&own.find_architecture()?, classes);
+        let decoding = blank.preprocessing.decoding;
+        blank.preprocessing = own.preprocessing;
+        blank.preprocessing.decoding = decoding;
+        Ok(blank)
     }
 
     /// What the weights say about their model; another tool's say nothing.
@@ -121,7 +145,7 @@ impl Origin {
     pub fn fetch(self) -> Result<Option<Weights>> {
         match self {
             Self::File(weights) => Ok(Some(weights)),
-            Self::Published(published, _) => published.fetch().map(Some),
+            Self::Published(fetch, _) => fetch().map(Some),
             Self::Scratch | Self::Resumed { .. } => Ok(None),
         }
     }
@@ -144,7 +168,7 @@ impl Origin {
 
     /// The model of `card` with these weights, but for their head if it is of no use for its classes.
     pub fn transfer(self, card: ModelCard, device: &Device) -> Result<ImageClassifier> {
-        let architecture = Architecture::find(&card.architecture)?;
+        let architecture = card.find_architecture()?;
         let reason = classes::why_new_head(&self, &architecture, &card);
         let Some(reason) = reason.filter(|_| !matches!(self, Self::Resumed { .. })) else {
             return self.load(card, device);
@@ -164,12 +188,19 @@ impl Origin {
     }
 }
 
+fn arch(settings: &Settings) -> String {
+    settings.read("arch").unwrap_or_default()
+}
+
 /// Falls back on the `card` of the file at `path`, which `--arch` may not contradict.
 fn inherit(settings: &mut Settings, card: &ModelCard, path: &Path) -> Result<()> {
     settings.fall_back_on(&json!({ "arch": card.architecture }))?;
-    let given = architecture(&settings.read::<String>("arch").unwrap_or_default())?;
-    let (given, saved) = (given.name(), &card.architecture);
-    if given != saved {
+    let (typed, saved) = (arch(settings), &card.architecture);
+    let given = match card.config.is_some() || HubModel::is_meant(&typed) {
+        true => typed.as_str(),
+        false => architecture(&typed)?.name(),
+    };
+    if given != saved && !HubModel::may_be_called(given, saved) {
         let cause = format!("{} holds a {saved}, not a {given}", path.display());
         let help = "leave out --arch to use the file's";
         return Err(UsageError::new(cause).help(help).into());

@@ -5,8 +5,7 @@ use std::fs;
 use clap::{Args, ValueEnum};
 use serde_json::{Value, json};
 
-use super::{Purpose, demo};
-use crate::app::options::architecture;
+use super::{Origin, Purpose, demo};
 use crate::cli::{Settings, UsageError};
 use crate::train::{Result, config_of};
 
@@ -96,10 +95,10 @@ fn refuse_the_demo_for_a_lost_run(settings: &Settings) -> Result<(), UsageError>
 }
 
 /// Falls back on the settings of `--recipe`, and on the demo for DATA.
-pub fn apply(settings: &mut Settings, purpose: Purpose) -> Result<()> {
+pub fn apply(settings: &mut Settings, origin: &Origin, purpose: Purpose) -> Result<()> {
     if let Some(recipe) = Recipe::of(settings) {
-        let model = architecture(&settings.read::<String>("arch").unwrap_or_default())?;
-        settings.fall_back_on(&recipe.settings(model.image_size()))?;
+        let size = origin.blank(settings)?.preprocessing.image_size;
+        settings.fall_back_on(&recipe.settings(size))?;
     }
     if matches!(purpose, Purpose::Train | Purpose::Evaluate | Purpose::Load) {
         refuse_the_demo_for_a_lost_run(settings)?;

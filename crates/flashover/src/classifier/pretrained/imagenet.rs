@@ -22,7 +22,7 @@ impl ModelCard {
     /// Those are [`classes`](Self::classes), unless the model has ImageNet's classes, or a thousand
     /// without names, and the folders have ImageNet's WordNet ids or its numbers from 0.
     pub fn classes_as_in(&self, folders: &[String]) -> Vec<String> {
-        if self.num_classes != COUNT || !(self.classes.is_empty() || self.classes == names()) {
+        if self.num_classes != COUNT || !(self.classes.is_empty() || are_imagenets(&self.classes)) {
             return self.classes.clone();
         }
         let ids: Vec<String> = classes().map(|(id, _)| id.into()).collect();
@@ -32,6 +32,13 @@ impl ModelCard {
             false => numbered(folders).unwrap_or_else(|| self.classes.clone()),
         }
     }
+}
+
+/// Other lists give each class's synonyms after a comma, and name a few classes otherwise.
+fn are_imagenets(names: &[String]) -> bool {
+    let pairs = names.iter().zip(classes());
+    let same = pairs.filter(|(name, (_, ours))| name.split(',').next() == Some(ours));
+    names.len() == COUNT && same.count() > COUNT * 9 / 10
 }
 
 /// A name for each class, if all `folders` are numbers of classes: theirs, or else the plain number.

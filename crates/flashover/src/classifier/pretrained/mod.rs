@@ -1,15 +1,20 @@
-//! Published ImageNet weights.
+//! Published weights: a catalog of ImageNet's, and the models of the Hugging Face hub.
 
+mod hub;
 mod imagenet;
+mod processor;
 
 use std::fmt;
+use std::path::Path;
 use std::sync::LazyLock;
 
+use burn::tensor::Device;
 use flashover_data::{Decoding, Interpolation, download};
 use flashover_models::Architecture;
 use flashover_train::{Result, bad_input};
 
-use super::{History, InputFormat, ModelCard, Weights};
+use super::{History, ImageClassifier, InputFormat, ModelCard, Weights};
+pub use hub::HubModel;
 
 static CATALOG: LazyLock<Vec<Pretrained>> = LazyLock::new(|| {
     let lines = include_str!("catalog.txt").lines();
@@ -72,6 +77,7 @@ impl Pretrained {
             preprocessing: self.input,
             multi_label: false,
             columns: None,
+            config: None,
             history: History::Unknown,
         }
     }
@@ -82,12 +88,7 @@ impl Pretrained {
             Source::Timm => download::from_hugging_face(&format!("timm/{self}"))?,
             Source::Torchvision { file } => download::from_torchvision(file)?,
         };
-        match Weights::read(&path) {
-            Ok(weights) => Ok(weights.with_card(self.card())),
-            Err(error) => Err(bad_input(format!(
-                "{error:#}\n  help: remove that file to download it again"
-            ))),
-        }
+        Ok(read_downloaded(&path)?.with_card(self.card()))
     }
 
     fn parse(line: &'static str) -> Option<Self> {
@@ -110,12 +111,40 @@ impl Pretrained {
             input: InputFormat {
                 image_size: size.parse().ok()?,
                 resize: resize.parse().ok()?,
+stretch: false,
                 interpolation: filter.parse::<Interpolation>().ok()?,
                 mean,
                 std,
                 decoding: Decoding::default(),
             },
         })
+    }
+}
+
+fn read_downloaded(path: &Path) -> Result<Weights> {
+    Weights::read(path)
+        .map_err(|error| bad_input(format!("{error:#}\n  help: remove that file to download it again")))
+}
+
+/// Those that [`HubModel::open`] or [`Pretrained::find`] finds under `name`.
+pub(super) fn fetch(name: &str) -> Result<Weights> {
+    match HubModel::is_meant(name) {
+        true => HubModel::open(name)?.fetch(),
+        false => Pretrained::find(name)?.fetch(),
+    }
+}
+
+impl ImageClassifier {
+    /// A model with the weights that [`Pretrained::find`] or [`HubModel::open`] finds under `name`.
+    /// If they have no head, it gets a fresh one of one class.
+    pub fn pretrained(name: &str, device: &Device) -> Result<Self> {
+        let weights = fetch(name)?;
+        let mut card = weights.card().expect("published weights have one").clone();
+        if card.num_classes > 0 {
+            return weights.load_into(Self::new(card, device)?);
+        }
+        card.num_classes = 1;
+        weights.load_backbone_into(Self::new(card, device)?)
     }
 }
 

@@ -3,8 +3,8 @@
 //! ```text
 //! models--OWNER--NAME/refs/main                 the commit
 //! models--OWNER--NAME/snapshots/COMMIT/FILE     a link to the blob
-//! models--OWNER--NAME/blobs/SHA256              the content
-//! .locks/models--OWNER--NAME/SHA256.lock        held while the blob is written
+//! models--OWNER--NAME/blobs/CHECKSUM            the content
+//! .locks/models--OWNER--NAME/CHECKSUM.lock      held while the blob is written
 //! ```
 
 use std::path::{Path, PathBuf};
@@ -43,19 +43,19 @@ impl SharedCache {
         &self,
         name: &str,
         commit: &str,
-        sha256: &str,
+        checksum: &str,
         download: impl FnOnce(&Folder, &Path) -> Result<()>,
     ) -> Result<PathBuf> {
         let (blobs, snapshot) = (
             self.folder.join("blobs"),
             self.repository.pointer_path(commit),
         );
-        let folder = Folder::open(&blobs, &self.locks.join(format!("{sha256}.lock")), VARIABLE)?;
-        let (blob, path) = (blobs.join(sha256), snapshot.join(name));
+        let folder = Folder::open(&blobs, &self.locks.join(format!("{checksum}.lock")), VARIABLE)?;
+        let (blob, path) = (blobs.join(checksum), snapshot.join(name));
         if !path.is_file() {
             download(&folder, &blob)?;
             fs::create_dir_all(&snapshot).map_err(folder.unwritable(&snapshot))?;
-            let linked = symlink(&Path::new("../../blobs").join(sha256), &path);
+            let linked = symlink(&Path::new("../../blobs").join(checksum), &path);
             if linked.is_err() && !path.is_file() {
                 // Where there are no links, Python too keeps the file in the snapshot.
                 fs::rename(&blob, &path).map_err(folder.unwritable(&path))?;

@@ -1,7 +1,12 @@
 //! What the hub says of a file before it is downloaded.
 
+use std::fs;
+use std::path::Path;
+
+use sha1::{Digest, Sha1};
 use ureq::http::HeaderMap;
 
+use crate::source::download::sha256;
 use crate::source::download::client::{Client, Source};
 use crate::{BoxError, Error, Result};
 
@@ -9,15 +14,16 @@ const MAX_REDIRECTS: usize = 10;
 
 /// Both values are hexadecimal, and so are safe as names of files.
 pub(super) struct Metadata {
-    pub sha256: String,
+    /// The SHA-256 of a large file. Git itself holds a small one, and this is its SHA-1 there.
+    pub checksum: String,
     pub commit: Option<String>,
 }
 
 impl Metadata {
-    /// Follows redirects, as of a renamed repository or a mirror, until one answer has the SHA-256.
+    /// Follows redirects, as of a renamed repository or a mirror, until one answer has the checksum.
     ///
     /// `source` is left at that answer's URL, and loses its token on the way to another server.
-    pub fn request(client: &Client, source: &mut Source) -> Result<Self> {
+    pub fn request(client: &Client, source: &mut Source, may_be_in_git: bool) -> Result<Self> {
         let mut commit = None;
         for _ in 0..=MAX_REDIRECTS {
             let response = client.head(source).map_err(|it| explain(source, &it))?;
@@ -25,8 +31,9 @@ impl Metadata {
             commit = hexadecimal(headers, "x-repo-commit", 40).or(commit);
             // The first comes with a redirect to a store, whose own tag is some other hash.
             let tags = ["x-linked-etag", "etag"];
-            if let Some(sha256) = tags.iter().find_map(|tag| hexadecimal(headers, tag, 64)) {
-                return Ok(Self { sha256, commit });
+            let find = |digits| tags.iter().find_map(|tag| hexadecimal(headers, tag, digits));
+            if let Some(checksum) = find(64).or_else(|| find(40).filter(|_| may_be_in_git)) {
+                return Ok(Self { checksum, commit });
             }
             let location = headers.get("location").and_then(|it| it.to_str().ok());
             let Some(location) = location.filter(|_| response.status().is_redirection()) else {
@@ -39,6 +46,18 @@ impl Metadata {
             source.url = next;
         }
         Err(source.failed("the server redirects too often"))
+    }
+
+    /// Whether `file` has the checksum.
+    pub fn describes(&self, file: &Path) -> bool {
+        let found = match self.checksum.len() {
+            64 => sha256(file, false),
+            _ => fs::read(file).map(|bytes| {
+                let header = Sha1::new_with_prefix(format!("blob {}\0", bytes.len()));
+                format!("{:x}", header.chain_update(bytes).finalize())
+            }),
+        };
+        found.is_ok_and(|found| found == self.checksum)
     }
 }
 
@@ -88,6 +107,19 @@ fn join(url: &str, location: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_small_file_is_known_by_gits_name_for_it() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let metadata = Metadata {
+            checksum: "ce013625030ba8dba906f756967f9e9ca394464a".into(),
+            commit: None,
+        };
+        for (text, is_it) in [("hello\n", true), ("hello", false)] {
+            fs::write(file.path(), text).unwrap();
+            assert_eq!(metadata.describes(file.path()), is_it);
+        }
+    }
 
     #[test]
     fn a_redirect_is_read_relative_to_its_request() {

@@ -1,4 +1,4 @@
-//! Weights from the Hugging Face hub, with the variables and the cache of Python's
+//! Files from the Hugging Face hub, with the variables and the cache of Python's
 //! `huggingface_hub`.
 
 mod cache;
@@ -11,12 +11,10 @@ use std::time::Duration;
 
 use super::client::{Client, Source};
 use super::folder::Folder;
-use super::sha256;
 use crate::{Error, Result};
 use cache::SharedCache;
 use metadata::Metadata;
 
-const FILE: &str = "model.safetensors";
 const ENDPOINT: &str = "HF_ENDPOINT";
 
 pub(super) struct Hub {
@@ -69,13 +67,13 @@ impl Hub {
         })
     }
 
-    /// The path of the repository's weights. `placed` is their path under `FLASHOVER_CACHE`.
-    pub fn fetch(&self, client: &Client, repository: &str, placed: &Path) -> Result<PathBuf> {
+    /// The path of a repository's file. `placed` is its path under `FLASHOVER_CACHE`.
+    pub fn fetch(&self, client: &Client, [repository, file]: [&str; 2], placed: &Path) -> Result<PathBuf> {
         let cache = SharedCache::new(&self.cache, repository);
-        if let Some(path) = cache.find(FILE) {
+        if let Some(path) = cache.find(file) {
             return Ok(path);
         }
-        let url = format!("{}/{repository}/resolve/main/{FILE}", self.endpoint);
+        let url = format!("{}/{repository}/resolve/main/{file}", self.endpoint);
         let mut source = Source::new(url, ENDPOINT, placed);
         if let Some(variable) = self.offline {
             let (cache, placed) = (self.cache.display(), placed.display());
@@ -86,17 +84,17 @@ impl Hub {
         source.token.clone_from(&self.token);
         let download_timeout = self.download_timeout.unwrap_or(source.timeout);
         source.timeout = self.metadata_timeout.unwrap_or(download_timeout);
-        let metadata = Metadata::request(client, &mut source)?;
+        let metadata = Metadata::request(client, &mut source, file.ends_with(".json"))?;
         source.timeout = download_timeout;
 
-        let is_right = |file: &Path| sha256(file, false).is_ok_and(|sum| sum == metadata.sha256);
+        let is_right = |file: &Path| metadata.describes(file);
         let Some(commit) = &metadata.commit else {
             // A plain web server names no commit, and the shared cache files everything under one.
             let folder = Folder::in_own_cache(placed.parent().unwrap_or(placed))?;
             folder.download(client, &source, placed, is_right)?;
             return Ok(placed.into());
         };
-        cache.add(FILE, commit, &metadata.sha256, |folder, blob| {
+        cache.add(file, commit, &metadata.checksum, |folder, blob| {
             // Removing a damaged file from a snapshot leaves its blob behind.
             if blob.exists() && !is_right(blob) {
                 fs::remove_file(blob).map_err(folder.unwritable(blob))?;

@@ -3,7 +3,6 @@
 use crate::app::resolve::{Origin, TrainingImages};
 use crate::classifier::{ImageClassifier, ModelCard, Pretrained};
 use crate::cli::Settings;
-use crate::models::Architecture;
 use crate::train::{Fitted, StopReason};
 
 /// Pretrained weights are far better on fewer training images than this.
@@ -12,7 +11,7 @@ const FEW_IMAGES: usize = 2000;
 pub fn few_images(origin: &Origin, card: &ModelCard, images: &TrainingImages) -> Option<String> {
     let count = images.training.len();
     let has_weights =
-        Architecture::find(&card.architecture).is_ok_and(|it| Pretrained::of(&it).next().is_some());
+        card.config.is_some() || Pretrained::find(&card.architecture).is_ok();
     let arch = if has_weights { "" } else { " --arch resnet18" };
     (matches!(origin, Origin::Scratch) && count < FEW_IMAGES).then(|| {
         format!(

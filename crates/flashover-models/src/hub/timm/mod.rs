@@ -1,0 +1,58 @@
+//! timm's models. Its config names a variant, whose shape is in timm's code, and so in ours.
+
+mod convnext;
+mod efficientnet;
+mod resnet;
+mod vit;
+
+use serde::Deserialize;
+use serde_json::{Map, Value as Json};
+
+use super::{Read, expect, parse, within};
+
+/// Arguments of a model that leave its arithmetic in evaluation as it is.
+const HARMLESS: [&str; 6] = [
+    "num_classes",
+    "img_size",
+    "dynamic_img_size",
+    "drop_rate",
+    "drop_path_rate",
+    "pretrained",
+];
+
+#[derive(Deserialize)]
+struct Config {
+    global_pool: Option<String>,
+    #[serde(default)]
+    model_args: Map<String, Json>,
+    #[serde(default)]
+    pretrained_cfg: Input,
+}
+
+#[derive(Default, Deserialize)]
+struct Input {
+    input_size: Option<[usize; 3]>,
+}
+
+pub(super) fn read(variant: &str, config: &Json) -> Read {
+    let config: Config = parse(config)?;
+    if let Some(key) = (config.model_args.keys()).find(|key| !HARMLESS.contains(&key.as_str())) {
+        return Err(format!("it is timm's {variant:?} with the argument {key:?}"));
+    }
+    let [channels, height, width] = config.pretrained_cfg.input_size.unwrap_or([3, 224, 224]);
+    expect("input_size", &[channels, height, width], &[[3, height, height]])?;
+    let given = config.model_args.get("img_size");
+    let size = given.map_or(Ok(height), |size| parse(size.get(0).unwrap_or(size)))?;
+    within("image size", size, 2048)?;
+
+    let convolutional = (resnet::read(variant, size))
+        .or_else(|| convnext::read(variant, size))
+        .or_else(|| efficientnet::read(variant, size));
+    let (described, pool) = match convolutional {
+        Some(described) => (Some(described), "avg"),
+        None => (vit::read(variant, size), "token"),
+    };
+    let described = described.ok_or_else(|| format!("it is timm's {variant:?}"))?;
+    expect("global_pool", &config.global_pool.as_deref().unwrap_or(pool), &[pool])?;
+    Ok(described)
+}

@@ -1,0 +1,103 @@
+//! Convolution, its transpose, and linear layers.
+//!
+//! Burn's convolution is channels-last behind a channels-first API, so the permutations of the
+//! images copy nothing.
+
+use burn::backend::Dispatch;
+use burn::backend::ops::ModuleOps;
+use burn::tensor::Tensor;
+use burn::tensor::module::{conv2d, conv2d_weight_backward};
+use burn::tensor::ops::ConvOptions;
+
+use super::{Call, Done, Gpu, as_rows, channel_sums, given, widen};
+use crate::graph::op::{BIAS, INPUT, WEIGHT, Window};
+use crate::ops::{to_channels_first, to_channels_last};
+
+/// A convolution's three products. They take channels first, and give channels last.
+struct Products {
+    weight: Tensor<4>,
+    options: ConvOptions<2>,
+}
+
+impl Products {
+    fn output(&self, input: Tensor<4>) -> Tensor<4> {
+        let output = conv2d(input, self.weight.clone(), None, self.options.clone());
+        widen(to_channels_last(output))
+    }
+
+    /// Burn only looks at the shape of `input`.
+    fn input_grad(&self, input: Tensor<4>, grad: Tensor<4>) -> Tensor<4> {
+        let [input, weight, grad] = [input, self.weight.clone(), grad].map(Tensor::into_dispatch);
+        let of_input = Dispatch::conv2d_x_backward(input, weight, grad, self.options.clone());
+        widen(to_channels_last(Tensor::from_dispatch(of_input)))
+    }
+
+    fn weight_grad(&self, input: Tensor<4>, grad: Tensor<4>) -> Tensor<4> {
+        let grad = conv2d_weight_backward(input, self.weight.clone(), grad, self.options.clone());
+        widen(grad).permute([2, 3, 1, 0])
+    }
+}
+
+impl Gpu {
+    fn products(&self, call: &mut Call, window: Window) -> Products {
+        Products {
+            weight: self.round(call.take::<4>(WEIGHT)).permute([3, 2, 0, 1]),
+            options: ConvOptions::new(window.stride, window.padding, window.dilation, window.groups),
+        }
+    }
+
+    pub(super) fn conv(&self, mut call: Call, window: Window) -> Done {
+        let [wants_input, wants_weight, wants_bias] = [INPUT, WEIGHT, BIAS].map(|it| call.wants(it));
+        let products = self.products(&mut call, window);
+        let input = to_channels_first(self.round(call.take(INPUT)));
+        let output = plus_bias(products.output(input.clone()), call.maybe(BIAS));
+        call.done(output, move |grad| {
+            let of_bias = wants_bias.then(|| channel_sums(grad.clone()));
+            let grad = to_channels_first(grad.cast(input.dtype()));
+            let of_weight = wants_weight.then(|| products.weight_grad(input.clone(), grad.clone()));
+            let of_input = wants_input.then(|| products.input_grad(input, grad));
+            [of_input, of_weight, of_bias].map(|grad| given(grad?))
+        })
+    }
+
+    /// Each pass is the other one of the convolution that leads from the output to the input.
+    pub(super) fn conv_transpose(&self, mut call: Call, window: Window) -> Done {
+        let [wants_input, wants_weight] = [INPUT, WEIGHT].map(|place| call.wants(place));
+        let products = self.products(&mut call, window);
+        let input = to_channels_first(self.round(call.take(INPUT)));
+        let like = Tensor::empty(call.node.shape.clone(), (&self.device, input.dtype()));
+        let output = products.input_grad(to_channels_first(like), input.clone());
+        call.done(output, move |grad| {
+            let grad = to_channels_first(grad.cast(input.dtype()));
+            let of_weight = wants_weight.then(|| products.weight_grad(grad.clone(), input));
+            let of_input = wants_input.then(|| products.output(grad));
+            [of_input, of_weight].map(|grad| given(grad?))
+        })
+    }
+
+    pub(super) fn linear(&self, mut call: Call) -> Done {
+        let [wants_input, wants_weight, wants_bias] = [INPUT, WEIGHT, BIAS].map(|it| call.wants(it));
+        let ([first, others, outs], [ins, _]) = (as_rows(&call.node.shape), call.shape(WEIGHT).dims());
+        let input = self.round(call.take_as(INPUT, [first * others, ins]));
+        let weight = self.round(call.take::<2>(WEIGHT));
+        let output = plus_bias(widen(input.clone().matmul(weight.clone())), call.maybe(BIAS));
+        call.done(output, move |grad| {
+            let of_bias = wants_bias.then(|| channel_sums(grad.clone().reshape([first, others, outs])));
+            let grad = grad.cast(input.dtype());
+            let of_weight = wants_weight.then(|| widen(input.transpose().matmul(grad.clone())));
+            let of_input = wants_input.then(|| widen(grad.matmul(weight.transpose())));
+            [
+                of_input.and_then(given),
+                of_weight.and_then(given),
+                of_bias.and_then(given),
+            ]
+        })
+    }
+}
+
+fn plus_bias<const D: usize>(product: Tensor<D>, bias: Option<Tensor<1>>) -> Tensor<D> {
+    match bias {
+        Some(bias) => product + bias.unsqueeze(),
+        None => product,
+    }
+}
