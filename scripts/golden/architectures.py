@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 import torchvision
 from safetensors.torch import save_file
-from torch import Tensor
+from torch import Tensor, nn
 
 ROOT = Path(__file__).parents[2]
 sys.path.append(str(ROOT / "benches/peers"))
@@ -72,17 +72,28 @@ def record(arch: str, size: int) -> dict[str, Tensor]:
     load_strictly(model, {name: weights(name, like) for name, like in fresh.items()})
     # Only the model itself, so that auxiliary heads run while norms and dropout stay fixed.
     model.training = True
+    fixed = one_pass(arch, model, size)
+    model.zero_grad()
+    for module in model.modules():
+        if isinstance(module, nn.BatchNorm2d):
+            module.train()
+    training = {f"training.{name}": value for name, value in one_pass(arch, model, size).items()}
+    return {"spreads": spreads} | fixed | training
+
+
+def one_pass(arch: str, model: nn.Module, size: int) -> dict[str, Tensor]:
+    """The logits, and the length and a probe of each gradient and of each buffer afterwards."""
     images = noise("images", torch.Size([2, size, size, 3])).permute(0, 3, 1, 2)
     heads = weighted_logits(arch, model(images.double()))
     losses = [weight * logits * noise("upstream", logits.shape) for weight, logits in heads]
     torch.autograd.backward(torch.stack(losses).sum())
     grads = {name: parameter.grad for name, parameter in model.named_parameters()}
+    state = dict(sorted(model.state_dict().items()))
     checked = {
-        name: value if (grad := grads.get(name)) is None else grad for name, value in fresh.items()
+        name: value if (grad := grads.get(name)) is None else grad for name, value in state.items()
     }
     probes = [(value * noise(name, value.shape).double()).sum() for name, value in checked.items()]
     return {
-        "spreads": spreads,
         "logits": heads[0][1].detach(),
         "lengths": torch.stack([value.double().norm() for value in checked.values()]),
         "probes": torch.stack(probes),

@@ -38,6 +38,25 @@ class Dense(nn.Module):
         return functional.avg_pool2d(self.convs[3](self.norms[3](x).relu()), 2)
 
 
+class CausalAttention(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.qkv, self.proj = nn.Linear(6, 18), nn.Linear(6, 6)
+
+    def forward(self, x: Tensor) -> Tensor:
+        queries, keys, values = self.qkv(x).unflatten(2, (3, 2, 3)).permute(2, 0, 3, 1, 4)
+        mixed = functional.scaled_dot_product_attention(queries, keys, values, is_causal=True)
+        output: Tensor = self.proj(mixed.transpose(1, 2).flatten(2))
+        return output
+
+
+class Lookup(nn.Embedding):
+    """The vectors of fixed indices, some of which repeat, times the input."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(torch.tensor([[4, 0, 4], [2, 4, 6]])) * input
+
+
 class Autocast(nn.Module):
     def __init__(self, layer: nn.Module, dtype: torch.dtype) -> None:
         super().__init__()
@@ -92,6 +111,21 @@ def fused_cases() -> dict[str, tuple[nn.Module, tuple[int, ...]]]:
     return found
 
 
+def decoder_cases() -> dict[str, tuple[nn.Module, tuple[int, ...]]]:
+    images = (2, 6, 5, 3)
+    odd = nn.ConvTranspose2d(6, 9, (3, 2), (3, 2), (2, 0), (2, 1), groups=3, dilation=(1, 2))
+    return {
+        "transpose": (nn.ConvTranspose2d(6, 5, 2, 2, bias=False), images),
+        "transpose_odd": (odd, images),
+        "nearest": (nn.Upsample(scale_factor=(2, 3)), images),
+        "bilinear": (nn.Upsample(scale_factor=2, mode="bilinear"), images),
+        "bicubic": (nn.Upsample((3, 7), mode="bicubic"), images),
+        "group_norm": (nn.GroupNorm(2, 6), images),
+        "embedding": (Lookup(7, 5), (2, 3, 5)),
+        "causal": (CausalAttention(), (2, 19, 6)),
+    }
+
+
 def record(layer: nn.Module, shape: tuple[int, ...]) -> dict[str, Tensor]:
     for name, value in layer.state_dict().items():
         if value.ndim == 1:
@@ -111,7 +145,7 @@ def main() -> None:
     torch.manual_seed(0)
     tensors = {
         f"{case}/{name}": value.detach().contiguous()
-        for group in [cases, fused_cases]
+        for group in [cases, fused_cases, decoder_cases]
         for case, (layer, shape) in group().items()
         for name, value in record(layer, shape).items()
     }

@@ -1,7 +1,8 @@
 //! One type for a model of any family.
 
 use burn::module::{
-    Content, DisplaySettings, Module, ModuleDisplay, ModuleDisplayDefault, ModuleMapper, ModuleVisitor,
+    Content, DisplaySettings, Module, ModuleDisplay, ModuleDisplayDefault, ModuleMapper,
+    ModuleVisitor,
 };
 use burn::tensor::{Device, Tensor};
 use flashover_nn::Result;
@@ -130,8 +131,12 @@ impl Model {
     /// [`forward`](Self::forward), which also runs GoogLeNet's and Inception's auxiliary heads.
     #[track_caller]
     pub fn forward_with_auxiliary(&self, images: Tensor<4>) -> Logits {
-        let Outputs { logits, auxiliary, .. } = self.outputs(Value::input(images));
-        let all = [&logits].into_iter().chain(auxiliary.iter().map(|it| &it.0));
+        let Outputs {
+            logits, auxiliary, ..
+        } = self.outputs(Value::input(images));
+        let all = [&logits]
+            .into_iter()
+            .chain(auxiliary.iter().map(|it| &it.0));
         let tensors = expect(evaluate(all));
         let auxiliary = (auxiliary.iter()).map(|(it, weight)| (expect(tensors.get(it)), *weight));
         Logits {

@@ -84,10 +84,14 @@ impl Architecture {
     /// # Ok::<(), flashover_models::NameTaken>(())
     /// ```
     pub fn register(self) -> Result<(), NameTaken> {
-        let (name, mut all) = (self.name(), ALL.write().unwrap_or_else(PoisonError::into_inner));
+        let (name, mut all) = (
+            self.name(),
+            ALL.write().unwrap_or_else(PoisonError::into_inner),
+        );
         // A dot would begin a tag, and a slash would make it a name on the hub.
         let is_plain = |it| matches!(it, 'a'..='z' | '0'..='9' | '_' | '-');
-        if name.is_empty() || !name.chars().all(is_plain) || all.iter().any(|it| it.name() == name) {
+        if name.is_empty() || !name.chars().all(is_plain) || all.iter().any(|it| it.name() == name)
+        {
             return Err(NameTaken(name));
         }
         *all = [*all, &[self]].concat().leak();

@@ -8,6 +8,8 @@ use std::collections::BTreeSet;
 use burn::module::Module;
 use burn::tensor::{DType, Device, Tensor, TensorData};
 use flashover_models::{Architecture, Logits, Model};
+use flashover_nn::graph::Value;
+use flashover_nn::layers::global_average_pool;
 use flashover_nn::precision::Precision;
 use flashover_nn::random;
 use flashover_nn::state::{StateDict, Weights};
@@ -62,6 +64,16 @@ fn floats(data: &TensorData) -> Vec<f32> {
     data.clone().convert::<f32>().try_into_vec().unwrap()
 }
 
+/// The name and the shape of each tensor, sorted.
+fn layout(model: &dyn Weights) -> String {
+    let mut shapes = model.saved_shapes();
+    shapes.sort();
+    shapes
+        .iter()
+        .map(|(name, shape)| format!("{name}{shape:?}"))
+        .collect()
+}
+
 #[test]
 fn every_architecture_has_torchvisions_keys_shapes_and_parameter_count() {
     let golden: serde_json::Value =
@@ -72,13 +84,12 @@ fn every_architecture_has_torchvisions_keys_shapes_and_parameter_count() {
             architecture.name(),
             architecture.build(1000, &Device::flex()),
         );
-        let mut shapes = (&model as &dyn Weights).saved_shapes();
-        shapes.sort();
-        let listed: String = shapes
-            .iter()
-            .map(|(name, shape)| format!("{name}{shape:?}"))
-            .collect();
-        assert_eq!(golden[name]["tensors"], shapes.len(), "{name}");
+        let listed = layout(&model);
+        assert_eq!(
+            golden[name]["tensors"],
+            listed.matches('[').count(),
+            "{name}"
+        );
         assert_eq!(golden[name]["hash"], text_hash(&listed), "{name}: {listed}");
         assert_eq!(
             golden[name]["parameters"],
@@ -111,7 +122,11 @@ fn check_initialisation(arch: &str, fresh: &StateDict, spreads: Vec<f32>) {
 }
 
 fn check_logits(arch: &str, logits: &Tensor<2>, expected: &[f32]) {
-    let tolerance = 1e-4 * expected.iter().fold(0.0, |most, it| it.abs().max(most));
+    check_logits_within(1e-4, arch, logits, expected);
+}
+
+fn check_logits_within(share: f32, arch: &str, logits: &Tensor<2>, expected: &[f32]) {
+    let tolerance = share * expected.iter().fold(0.0, |most, it| it.abs().max(most));
     assert_eq!(logits.dims(), [2, 40]);
     for (actual, expected) in floats(&logits.to_data()).into_iter().zip(expected) {
         assert!(
@@ -121,15 +136,20 @@ fn check_logits(arch: &str, logits: &Tensor<2>, expected: &[f32]) {
     }
 }
 
+/// The product of `data` with noise.
+fn probe(name: &str, data: &TensorData) -> f32 {
+    let terms = floats(data)
+        .into_iter()
+        .zip(noise(name, data.num_elements()));
+    terms
+        .map(|(value, noise)| f64::from(value * noise))
+        .sum::<f64>() as f32
+}
+
 fn check_gradients(arch: &str, gradients: &StateDict, [probes, lengths]: [Vec<f32>; 2]) {
     for ((name, data), (expected, length)) in gradients.iter().zip(probes.into_iter().zip(lengths))
     {
-        let terms = floats(data)
-            .into_iter()
-            .zip(noise(name, data.num_elements()));
-        let actual = terms
-            .map(|(value, noise)| f64::from(value * noise))
-            .sum::<f64>() as f32;
+        let actual = probe(name, data);
         // A wrong gradient is off by about its length. Rounding can flip a ReLU here and there.
         let is_close = (actual - expected).abs() <= 5e-3 * length + 1e-12;
         assert!(
@@ -165,6 +185,13 @@ fn a_member_of_each_family_has_pytorchs_initialisation_logits_and_gradients() {
             &golden("logits"),
         );
 
+        let maps = model.outputs(Value::input(images.clone())).maps;
+        let sides: Vec<_> = maps.iter().map(|map| map.dims::<4>()[1]).collect();
+        assert!(
+            !sides.is_empty() && sides.is_sorted_by(|a, b| a > b),
+            "{arch}: {sides:?}"
+        );
+
         let features = model.valid().features(images.clone());
         match model.valid().head() {
             Some(head) => check_logits(arch, &head.forward(features), &golden("logits")),
@@ -180,6 +207,145 @@ fn a_member_of_each_family_has_pytorchs_initialisation_logits_and_gradients() {
         check_gradients(arch, &gradients, ["probes", "lengths"].map(golden));
     }
     assert!(families.is_empty(), "no member of {families:?} is checked");
+}
+
+/// Dropout is off, since PyTorch draws other masks.
+#[test]
+fn a_member_of_each_family_has_pytorchs_logits_gradients_and_statistics_in_training() {
+    let golden = StateDict::read("tests/golden/families.safetensors").unwrap();
+    for (arch, size) in golden.metadata() {
+        let golden = |name: &str| floats(golden.get(&format!("{arch}.training.{name}")).unwrap());
+        let size = size.parse().unwrap();
+        let architecture = Architecture::find(arch).unwrap().with_image_size(size);
+        let model = architecture.unwrap().build(40, &Device::flex().autodiff());
+        let model = with_noise_for_weights(model).without_dropout();
+        let logits = model.forward_with_auxiliary(noise_tensor("images", [2, size, size, 3]));
+        check_logits_within(1e-3, arch, &logits.main, &golden("logits"));
+
+        let (found, lengths) = (gradients(model, logits), golden("lengths"));
+        // A bias before a norm has no gradient but its rounding.
+        let floor = 1e-5 * lengths.iter().fold(0.0, |most: f32, it| it.max(most));
+        for ((name, data), (expected, length)) in
+            found.iter().zip(golden("probes").into_iter().zip(lengths))
+        {
+            // Two images' own statistics magnify each ReLU that a rounding flips.
+            let is_statistic = name.contains(".running_") || name.ends_with("tracked");
+            let tolerance = if is_statistic {
+                1e-3 * length
+            } else {
+                0.1 * length + floor
+            };
+            let actual = probe(name, data);
+            assert!(
+                (actual - expected).abs() <= tolerance,
+                "{arch} {name}: {actual} is not {expected}, at a length of {length}"
+            );
+        }
+    }
+}
+
+#[test]
+fn the_hubs_models_have_their_librarys_names_and_logits() {
+    let golden = StateDict::read("tests/golden/hub.safetensors").unwrap();
+    let mut families = BTreeSet::new();
+    for (name, text) in golden.metadata() {
+        let case: serde_json::Value = serde_json::from_str(text).unwrap();
+        let size = case["size"].as_u64().unwrap() as usize;
+        let architecture = Architecture::from_config(name, &case["config"]).unwrap();
+        families.insert(architecture.family());
+        let model = architecture
+            .with_image_size(size)
+            .unwrap()
+            .build(40, &Device::flex());
+        assert_eq!(
+            case["hash"],
+            text_hash(&layout(&model)),
+            "{name}: {}",
+            layout(&model)
+        );
+        let (model, images) = (
+            with_noise_for_weights(model).valid(),
+            noise_tensor("images", [2, size, size, 3]),
+        );
+        let expected = floats(golden.get(name).unwrap());
+        check_logits(name, &model.forward(images.clone()), &expected);
+        check_logits(
+            name,
+            &model.head().unwrap().forward(model.features(images)),
+            &expected,
+        );
+    }
+    assert_eq!(families.len(), 7, "{families:?}");
+}
+
+#[test]
+fn a_config_that_cannot_be_built_is_refused_with_its_cause() {
+    for (config, cause) in [
+        (r#"{"model_type": "swin"}"#, "\"swin\""),
+        (r#"{"architecture": "resnet50c"}"#, "resnet50c"),
+        (
+            r#"{"architecture": "resnet18", "model_args": {"output_stride": 8}}"#,
+            "output_stride",
+        ),
+        (
+            r#"{"architecture": "vit_base_patch16_224", "global_pool": "avg"}"#,
+            "global_pool",
+        ),
+        (
+            r#"{"model_type": "dinov2", "use_swiglu_ffn": true}"#,
+            "use_swiglu_ffn",
+        ),
+        (
+            r#"{"model_type": "vit", "num_attention_heads": 0}"#,
+            "0 heads",
+        ),
+        (
+            r#"{"model_type": "vit", "hidden_size": 12000, "num_hidden_layers": 99}"#,
+            "parameters",
+        ),
+        (
+            r#"{"model_type": "resnet", "depths": [1]}"#,
+            "differ in length",
+        ),
+        (r#"{"model_type": "resnet", "depths": "many"}"#, "damaged"),
+        ("[]", "neither"),
+    ] {
+        let config = serde_json::from_str(config).unwrap();
+        let error = Architecture::from_config("a/b", &config)
+            .unwrap_err()
+            .to_string();
+        assert!(error.contains("a/b") && error.contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn feature_maps_come_one_a_stride_and_end_in_what_is_pooled() {
+    for (arch, expected) in [
+        (
+            "resnet18",
+            &[[32, 64], [16, 64], [8, 128], [4, 256], [2, 512]][..],
+        ),
+        (
+            "densenet121",
+            &[[32, 64], [16, 256], [8, 512], [4, 1024], [2, 1024]],
+        ),
+        (
+            "mobilenet_v2",
+            &[[32, 16], [16, 24], [8, 32], [4, 96], [2, 1280]],
+        ),
+        ("swin_t", &[[16, 96], [8, 192], [4, 384], [2, 768]]),
+    ] {
+        let (model, images) = (build(arch).valid(), noise_tensor("images", [2, 64, 64, 3]));
+        let maps = model.feature_maps(images.clone());
+        let shapes: Vec<_> = maps
+            .iter()
+            .map(|map| [map.dims()[1], map.dims()[3]])
+            .collect();
+        assert_eq!(shapes, expected, "{arch}");
+        let pooled = global_average_pool(maps[maps.len() - 1].clone());
+        let [pooled, features] = [pooled, model.features(images)].map(|it| floats(&it.into_data()));
+        assert!(distance(&pooled, &features) < 1e-5, "{arch}");
+    }
 }
 
 fn gradients(model: Model, logits: Logits) -> StateDict {

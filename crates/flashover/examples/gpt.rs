@@ -20,7 +20,11 @@ struct Block {
 impl Forward for Block {
     fn forward(&self, x: Value) -> Value {
         let x = x.apply(&self.norm1).apply(&self.attn) + x;
-        x.apply(&self.norm2).apply(&self.up).gelu().apply(&self.down) + x
+        x.apply(&self.norm2)
+            .apply(&self.up)
+            .gelu()
+            .apply(&self.down)
+            + x
     }
 }
 
@@ -49,13 +53,18 @@ impl Task for Gpt {
         let bytes = TensorData::new(batch.concat(), [batch.len(), CONTEXT + 1]);
         let bytes = Tensor::<2, Int>::from_data(bytes, step.device());
         let logits: Tensor<3> = graph::run(self, bytes.clone().narrow(1, 0, CONTEXT))?;
-        let loss = cross_entropy(logits.flatten(0, 1), bytes.narrow(1, 1, CONTEXT).flatten(0, 1));
+        let loss = cross_entropy(
+            logits.flatten(0, 1),
+            bytes.narrow(1, 1, CONTEXT).flatten(0, 1),
+        );
         step.log("loss", &loss).progress_bar(true);
         Ok(loss)
     }
 
     fn configure_optimizers(&self) -> Optimizers {
-        Optimizer::from(AdamW::new(1e-2)).schedule(Schedule::one_cycle()).into()
+        Optimizer::from(AdamW::new(1e-2))
+            .schedule(Schedule::one_cycle())
+            .into()
     }
 }
 
@@ -64,7 +73,11 @@ fn main() -> Result<()> {
     let device = Device::flex();
     let linear = |ins, outs| Linear::new(ins, outs).init(&device);
     let norm = || LayerNorm::new(WIDTH).init(&device);
-    let table = |rows| Embedding::new(rows, WIDTH).weight_init(Init::Normal(0.1)).init(&device);
+    let table = |rows| {
+        Embedding::new(rows, WIDTH)
+            .weight_init(Init::Normal(0.1))
+            .init(&device)
+    };
     let block = || Block {
         norm1: norm(),
         attn: SelfAttention {
@@ -85,7 +98,10 @@ fn main() -> Result<()> {
     };
     let text = TEXT.split_whitespace().collect::<Vec<_>>().join(" ").leak();
     let windows: Vec<_> = text.as_bytes().windows(CONTEXT + 1).collect();
-    let loader = Loader::builder(windows).batch_size(32).shuffle(true).build();
+    let loader = Loader::builder(windows)
+        .batch_size(32)
+        .shuffle(true)
+        .build();
 
     let mut trainer = Trainer::builder().max_epochs(2).save(false).build()?;
     let fitted = trainer.fit(gpt, loader)?;
@@ -94,8 +110,16 @@ fn main() -> Result<()> {
     let (gpt, mut written) = (fitted.task.valid(), b"You may ".to_vec());
     for _ in 0..60 {
         let recent = &written[written.len().saturating_sub(CONTEXT)..];
-        let logits: Tensor<3> = graph::run(&gpt, Tensor::<1, Int>::from_data(recent, &device).unsqueeze::<2>())?;
-        written.push(logits.narrow(1, recent.len() - 1, 1).argmax(2).into_scalar());
+        let logits: Tensor<3> = graph::run(
+            &gpt,
+            Tensor::<1, Int>::from_data(recent, &device).unsqueeze::<2>(),
+        )?;
+        written.push(
+            logits
+                .narrow(1, recent.len() - 1, 1)
+                .argmax(2)
+                .into_scalar(),
+        );
     }
     println!("{}", String::from_utf8_lossy(&written));
     Ok(())

@@ -53,7 +53,10 @@ impl Network for ResNet50 {
 
 fn build(spec: Spec) -> Model {
     let unit = |ins, outs, kernel: usize, stride: usize| {
-        let conv = Conv2d::new(ins, outs).kernel(kernel).stride(stride).padding(kernel / 2);
+        let conv = Conv2d::new(ins, outs)
+            .kernel(kernel)
+            .stride(stride)
+            .padding(kernel / 2);
         let conv = conv.bias(false).weight_init(Init::KaimingFanOut);
         let norm = BatchNorm2d::new(outs).init(spec.device);
         Sequential::new().with(conv.init(spec.device)).with(norm)
@@ -71,12 +74,17 @@ fn build(spec: Spec) -> Model {
             ins = 4 * width;
         }
     }
-    let (stem, fc) = (unit(3, 64, 7, 2), Linear::new(ins, spec.classes).init(spec.device));
+    let (stem, fc) = (
+        unit(3, 64, 7, 2),
+        Linear::new(ins, spec.classes).init(spec.device),
+    );
     Model::new(ResNet50 { stem, blocks, fc })
 }
 
 fn main() -> Result<ExitCode> {
     mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, -1);
-    Family::new("mine", &["fc"]).variant("my_resnet50", build).register()?;
+    Family::new("mine", &["fc"])
+        .variant("my_resnet50", build)
+        .register()?;
     Ok(flashover::run_image_commands(std::env::args_os().skip(1)))
 }

@@ -36,14 +36,17 @@ impl Forward for UNet {
             let joined = Value::concat([x.apply(&up.enlarge), skip.clone()], 3);
             x = joined.apply(&up.conv).apply(&up.norm).relu();
         }
-        x.apply(&self.head).apply(&Upsample::new(2).filter(Filter::Bilinear))
+        x.apply(&self.head)
+            .apply(&Upsample::new(2).filter(Filter::Bilinear))
     }
 }
 
 /// Lays out each four images as one of twice the side.
 fn mosaics<K: burn::tensor::kind::Basic>(images: Tensor<4, K>) -> Tensor<4, K> {
     let [count, _, _, channels] = images.dims();
-    let rows = images.reshape([count / 2, 2, SIDE, SIDE * channels]).swap_dims(1, 2);
+    let rows = images
+        .reshape([count / 2, 2, SIDE, SIDE * channels])
+        .swap_dims(1, 2);
     rows.reshape([count / 4, 2 * SIDE, 2 * SIDE, channels])
 }
 
@@ -53,22 +56,31 @@ impl Task for UNet {
     fn training_step(&self, batch: &PixelBatch, step: &mut Step) -> Result<Tensor<1>> {
         let (pixels, [count, ..]) = (batch.pixels(), batch.shape());
         let images = normalize_images(pixels, batch.shape(), [0.45; 3], [0.225; 3], step.device());
-        let classes = pixels.chunks(3).enumerate().map(|(at, pixel)| match pixel[0] {
-            ..20 => 0,
-            _ => batch.labels()[at / (SIDE * SIDE)] as i64 + 1,
-        });
+        let classes = pixels
+            .chunks(3)
+            .enumerate()
+            .map(|(at, pixel)| match pixel[0] {
+                ..20 => 0,
+                _ => batch.labels()[at / (SIDE * SIDE)] as i64 + 1,
+            });
         let classes = TensorData::new(classes.collect(), [count, SIDE, SIDE, 1]);
         let classes = mosaics(Tensor::<4, Int>::from_data(classes, step.device())).reshape([-1]);
 
         let logits: Tensor<4> = graph::run(self, mosaics(images))?;
         let logits = logits.flatten(0, 2);
-        let hits = logits.clone().argmax(1).reshape([-1]).equal(classes.clone());
+        let hits = logits
+            .clone()
+            .argmax(1)
+            .reshape([-1])
+            .equal(classes.clone());
         step.log("accuracy", hits.float().mean()).progress_bar(true);
         Ok(cross_entropy(logits, classes))
     }
 
     fn configure_optimizers(&self) -> Optimizers {
-        Optimizer::from(AdamW::new(3e-3)).schedule(Schedule::cosine()).into()
+        Optimizer::from(AdamW::new(3e-3))
+            .schedule(Schedule::cosine())
+            .into()
     }
 }
 
@@ -76,12 +88,20 @@ fn main() -> Result<()> {
     random::seed(0);
     let device = Device::flex();
     let ups = [[256, 128], [128, 64], [64, 64]].map(|[ins, outs]| Up {
-        enlarge: ConvTranspose2d::new(ins, outs).kernel(2).stride(2).init(&device),
-        conv: Conv2d::new(2 * outs, outs).kernel(3).padding(1).init(&device),
+        enlarge: ConvTranspose2d::new(ins, outs)
+            .kernel(2)
+            .stride(2)
+            .init(&device),
+        conv: Conv2d::new(2 * outs, outs)
+            .kernel(3)
+            .padding(1)
+            .init(&device),
         norm: GroupNorm::new(8, outs).init(&device),
     });
     let net = UNet {
-        encoder: ImageClassifier::pretrained("resnet18", &device)?.model().clone(),
+        encoder: ImageClassifier::pretrained("resnet18", &device)?
+            .model()
+            .clone(),
         ups: ups.into(),
         head: Conv2d::new(64, CLASSES).init(&device),
     };

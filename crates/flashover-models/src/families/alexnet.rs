@@ -12,7 +12,10 @@ fn alexnet(spec: Spec) -> Model {
     let pool = || MaxPool2d::new(3).stride(2);
     let stem = make.conv(Conv2d::new(3, 64).kernel(11).stride(4).padding(2));
     let mut features = Sequential::new().with(stem).activation(Relu).with(pool());
-    features = features.with(conv(64, 192, 5)).activation(Relu).with(pool());
+    features = features
+        .with(conv(64, 192, 5))
+        .activation(Relu)
+        .with(pool());
     for [ins, outs] in [[192, 384], [384, 256], [256, 256]] {
         features = features.with(conv(ins, outs, 3)).activation(Relu);
     }

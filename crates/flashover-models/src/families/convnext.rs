@@ -45,7 +45,9 @@ impl Block {
 }
 
 fn convnext(spec: Spec, width: usize, depths: [usize; 4], most_drop: f32) -> Model {
-    let make = Layers::new(spec).init(Init::Normal(0.02), Init::Normal(0.02), Init::Zeros).eps(1e-6);
+    let make = Layers::new(spec)
+        .init(Init::Normal(0.02), Init::Normal(0.02), Init::Zeros)
+        .eps(1e-6);
     let mut drop_rate = rising(most_drop, depths.iter().sum::<usize>() - 1);
     let stem = Sequential::new().with(make.conv(patches(3, width, 4)));
     let mut features = Sequential::new().with(stem.with(make.layer_norm(width)));
@@ -53,11 +55,15 @@ fn convnext(spec: Spec, width: usize, depths: [usize; 4], most_drop: f32) -> Mod
         let channels = width << index;
         if index > 0 {
             let downsample = Sequential::new().with(make.layer_norm(channels / 2));
-            features = features.with(downsample.with(make.conv(patches(channels / 2, channels, 2))));
+            features =
+                features.with(downsample.with(make.conv(patches(channels / 2, channels, 2))));
         }
         let blocks = (0..depth).map(|_| Block::new(make, channels, drop_rate()));
         features = features.with(blocks.collect::<Vec<_>>());
     }
     let classifier = Sequential::new().with(make.layer_norm(8 * width)).skip();
-    Model::new(Stacked::pooled(features, classifier.with(make.head(8 * width))))
+    Model::new(Stacked::pooled(
+        features,
+        classifier.with(make.head(8 * width)),
+    ))
 }

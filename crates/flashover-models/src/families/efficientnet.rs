@@ -108,15 +108,22 @@ fn efficientnet(spec: Spec, plan: Plan, [epsilon, momentum]: [f64; 2], dropout: 
     let stem = make.unit(ConvShape::new(3, channels, 3).stride(2), Silu);
     let mut features = Sequential::new().with(stem);
     for it in &plan.stages {
-        features = features.with(stage([channels, it.outs], [it.depth, it.stride], |ins, stride| {
-            let block = Sequential::new().with_named("block", body(make, it, ins, stride));
-            shortcut_if(ins == it.outs && stride == 1, block, drop_rate())
-        }));
+        features = features.with(stage(
+            [channels, it.outs],
+            [it.depth, it.stride],
+            |ins, stride| {
+                let block = Sequential::new().with_named("block", body(make, it, ins, stride));
+                shortcut_if(ins == it.outs && stride == 1, block, drop_rate())
+            },
+        ));
         channels = it.outs;
     }
     let features = features.with(make.unit(ConvShape::new(channels, plan.features, 1), Silu));
     let classifier = Sequential::new().with(Dropout::new(dropout));
-    Model::new(Stacked::pooled(features, classifier.with(make.head(plan.features))))
+    Model::new(Stacked::pooled(
+        features,
+        classifier.with(make.head(plan.features)),
+    ))
 }
 
 fn body(make: Layers, stage: &Stage, ins: usize, stride: usize) -> Sequential {
@@ -127,7 +134,10 @@ fn body(make: Layers, stage: &Stage, ins: usize, stride: usize) -> Sequential {
         true => body.with(full(wide)),
         false => body
             .with_all((wide > ins).then(|| make.unit(ConvShape::new(ins, wide, 1), Silu)))
-            .with(make.unit(ConvShape::depthwise(wide, stage.kernel).stride(stride), Silu))
+            .with(make.unit(
+                ConvShape::depthwise(wide, stage.kernel).stride(stride),
+                Silu,
+            ))
             .with(make.squeeze_excite([wide, ins / 4], [Silu, Sigmoid])),
     };
     body.with(make.unit(ConvShape::new(wide, stage.outs, 1), Identity))

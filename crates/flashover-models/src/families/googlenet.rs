@@ -31,13 +31,22 @@ impl Network for GoogLeNet {
         let pool = |kernel| MaxPool2d::new(kernel).stride(2).ceil_mode(true);
         let first = images.apply(&self.conv1);
         let second = first.apply(&pool(3)).apply(&self.conv2).apply(&self.conv3);
-        let third = second.apply(&pool(3)).apply(&self.inception3a).apply(&self.inception3b);
+        let third = second
+            .apply(&pool(3))
+            .apply(&self.inception3a)
+            .apply(&self.inception3b);
         let x = third.apply(&pool(3)).apply(&self.inception4a);
         let aux1 = x.apply(&self.aux1);
-        let x = x.apply(&self.inception4b).apply(&self.inception4c).apply(&self.inception4d);
+        let x = x
+            .apply(&self.inception4b)
+            .apply(&self.inception4c)
+            .apply(&self.inception4d);
         let aux2 = x.apply(&self.aux2);
         let fourth = x.apply(&self.inception4e);
-        let fifth = fourth.apply(&pool(2)).apply(&self.inception5a).apply(&self.inception5b);
+        let fifth = fourth
+            .apply(&pool(2))
+            .apply(&self.inception5a)
+            .apply(&self.inception5b);
         let features = fifth.global_average_pool().apply(&self.dropout);
         let logits = features.apply(&self.fc);
         Outputs::new([first, second, third, fourth, fifth], features, logits)
@@ -82,21 +91,26 @@ impl Forward for Auxiliary {
 }
 
 fn googlenet(spec: Spec) -> Model {
-    let make = Layers::new(spec).init(Init::Normal(0.01), Init::Normal(0.01), Init::Default).eps(1e-3);
+    let make = Layers::new(spec)
+        .init(Init::Normal(0.01), Init::Normal(0.01), Init::Default)
+        .eps(1e-3);
     let unit = |shape: ConvShape| make.add_unit(Sequential::new(), ["conv", "bn"], shape, Relu);
-    let inception = |ins, [first, second_reduced, second, third_reduced, third, pooled]: [usize; 6]| {
-        let reduce = |outs| unit(ConvShape::new(ins, outs, 1));
-        let pair = |reduced, outs| {
-            Sequential::new().with(reduce(reduced)).with(unit(ConvShape::new(reduced, outs, 3)))
+    let inception =
+        |ins, [first, second_reduced, second, third_reduced, third, pooled]: [usize; 6]| {
+            let reduce = |outs| unit(ConvShape::new(ins, outs, 1));
+            let pair = |reduced, outs| {
+                Sequential::new()
+                    .with(reduce(reduced))
+                    .with(unit(ConvShape::new(reduced, outs, 3)))
+            };
+            let pool = MaxPool2d::new(3).stride(1).padding(1);
+            Inception {
+                branch1: reduce(first),
+                branch2: pair(second_reduced, second),
+                branch3: pair(third_reduced, third),
+                branch4: Sequential::new().with(pool).with(reduce(pooled)),
+            }
         };
-        let pool = MaxPool2d::new(3).stride(1).padding(1);
-        Inception {
-            branch1: reduce(first),
-            branch2: pair(second_reduced, second),
-            branch3: pair(third_reduced, third),
-            branch4: Sequential::new().with(pool).with(reduce(pooled)),
-        }
-    };
     let auxiliary = |ins| Auxiliary {
         conv: unit(ConvShape::new(ins, 128, 1)),
         fc1: make.linear(2048, 1024),

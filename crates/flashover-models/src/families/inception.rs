@@ -34,16 +34,38 @@ struct InceptionV3 {
 
 impl Network for InceptionV3 {
     fn forward(&self, images: Value) -> Outputs {
-        let first = chain(&images, [&self.Conv2d_1a_3x3, &self.Conv2d_2a_3x3, &self.Conv2d_2b_3x3]);
+        let first = chain(
+            &images,
+            [
+                &self.Conv2d_1a_3x3,
+                &self.Conv2d_2a_3x3,
+                &self.Conv2d_2b_3x3,
+            ],
+        );
         let second = chain(&reduced(&first), [&self.Conv2d_3b_1x1, &self.Conv2d_4a_3x3]);
-        let third = chain(&reduced(&second), [&self.Mixed_5b, &self.Mixed_5c, &self.Mixed_5d]);
+        let third = chain(
+            &reduced(&second),
+            [&self.Mixed_5b, &self.Mixed_5c, &self.Mixed_5d],
+        );
         let x = third.apply(&self.Mixed_6a);
-        let fourth = chain(&x, [&self.Mixed_6b, &self.Mixed_6c, &self.Mixed_6d, &self.Mixed_6e]);
+        let fourth = chain(
+            &x,
+            [
+                &self.Mixed_6b,
+                &self.Mixed_6c,
+                &self.Mixed_6d,
+                &self.Mixed_6e,
+            ],
+        );
         let auxiliary = fourth.apply(&self.AuxLogits);
-        let fifth = chain(&fourth.apply(&self.Mixed_7a), [&self.Mixed_7b, &self.Mixed_7c]);
+        let fifth = chain(
+            &fourth.apply(&self.Mixed_7a),
+            [&self.Mixed_7b, &self.Mixed_7c],
+        );
         let features = fifth.global_average_pool().apply(&self.dropout);
         let logits = features.apply(&self.fc);
-        Outputs::new([first, second, third, fourth, fifth], features, logits).with_auxiliary(auxiliary, 0.4)
+        Outputs::new([first, second, third, fourth, fifth], features, logits)
+            .with_auxiliary(auxiliary, 0.4)
     }
 
     fn head(&self) -> Option<&Linear> {
@@ -91,7 +113,14 @@ impl Forward for BlockA {
         let branches = [
             x.apply(&self.branch1x1),
             chain(&x, [&self.branch5x5_1, &self.branch5x5_2]),
-            chain(&x, [&self.branch3x3dbl_1, &self.branch3x3dbl_2, &self.branch3x3dbl_3]),
+            chain(
+                &x,
+                [
+                    &self.branch3x3dbl_1,
+                    &self.branch3x3dbl_2,
+                    &self.branch3x3dbl_3,
+                ],
+            ),
             smoothed(&x).apply(&self.branch_pool),
         ];
         Value::concat(branches, 3)
@@ -108,8 +137,15 @@ struct BlockB {
 
 impl Forward for BlockB {
     fn forward(&self, x: Value) -> Value {
-        let double = [&self.branch3x3dbl_1, &self.branch3x3dbl_2, &self.branch3x3dbl_3];
-        Value::concat([x.apply(&self.branch3x3), chain(&x, double), reduced(&x)], 3)
+        let double = [
+            &self.branch3x3dbl_1,
+            &self.branch3x3dbl_2,
+            &self.branch3x3dbl_3,
+        ];
+        Value::concat(
+            [x.apply(&self.branch3x3), chain(&x, double), reduced(&x)],
+            3,
+        )
     }
 }
 
@@ -130,10 +166,23 @@ struct BlockC {
 impl Forward for BlockC {
     fn forward(&self, x: Value) -> Value {
         let first = x.apply(&self.branch1x1);
-        let single = chain(&x, [&self.branch7x7_1, &self.branch7x7_2, &self.branch7x7_3]);
-        let double = chain(&x, [&self.branch7x7dbl_1, &self.branch7x7dbl_2, &self.branch7x7dbl_3]);
+        let single = chain(
+            &x,
+            [&self.branch7x7_1, &self.branch7x7_2, &self.branch7x7_3],
+        );
+        let double = chain(
+            &x,
+            [
+                &self.branch7x7dbl_1,
+                &self.branch7x7dbl_2,
+                &self.branch7x7dbl_3,
+            ],
+        );
         let double = chain(&double, [&self.branch7x7dbl_4, &self.branch7x7dbl_5]);
-        Value::concat([first, single, double, smoothed(&x).apply(&self.branch_pool)], 3)
+        Value::concat(
+            [first, single, double, smoothed(&x).apply(&self.branch_pool)],
+            3,
+        )
     }
 }
 
@@ -194,7 +243,10 @@ struct Auxiliary {
 
 impl Forward for Auxiliary {
     fn forward(&self, x: Value) -> Value {
-        let x = chain(&x.apply(&AvgPool2d::new(5).stride(3)), [&self.conv0, &self.conv1]);
+        let x = chain(
+            &x.apply(&AvgPool2d::new(5).stride(3)),
+            [&self.conv0, &self.conv1],
+        );
         x.global_average_pool().apply(&self.fc)
     }
 }
@@ -205,14 +257,21 @@ const WIDE: [usize; 2] = [1, 7];
 const TALL: [usize; 2] = [7, 1];
 
 fn inception(spec: Spec) -> Model {
-    let make = Layers::new(spec).init(Init::Normal(0.1), Init::Normal(0.1), Init::Default).eps(1e-3);
+    let make = Layers::new(spec)
+        .init(Init::Normal(0.1), Init::Normal(0.1), Init::Default)
+        .eps(1e-3);
     let unit = |outs, conv: Conv2dBuilder| Unit {
         conv: make.conv(conv.bias(false)),
         bn: make.batch_norm(outs),
     };
     // Padded to keep the size.
     let same = |ins, outs, kernel: [usize; 2]| {
-        unit(outs, Conv2d::new(ins, outs).kernel(kernel).padding(kernel.map(|len| len / 2)))
+        unit(
+            outs,
+            Conv2d::new(ins, outs)
+                .kernel(kernel)
+                .padding(kernel.map(|len| len / 2)),
+        )
     };
     let unpadded = |ins, outs, kernel: usize, stride: usize| {
         unit(outs, Conv2d::new(ins, outs).kernel(kernel).stride(stride))

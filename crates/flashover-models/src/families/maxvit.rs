@@ -79,7 +79,10 @@ struct RelativeAttention {
 
 impl Forward for RelativeAttention {
     fn forward(&self, x: Value) -> Value {
-        let bias = x.lift(bias_by_offset(self.relative_position_bias_table.val(), SIDE));
+        let bias = x.lift(bias_by_offset(
+            self.relative_position_bias_table.val(),
+            SIDE,
+        ));
         let mixed = (self.attention).attend(&x.apply(&self.to_qkv), Some(&bias), None);
         mixed.apply(&self.merge)
     }
@@ -100,7 +103,10 @@ fn maxvit(spec: Spec) -> Model {
             let drop_rate = drop_rate();
             let attend = |windows| transformer(make, outs, windows, drop_rate);
             let layers = Sequential::new()
-                .with_named("MBconv", inverted_residual(convolutional, [ins, outs], stride, drop_rate))
+                .with_named(
+                    "MBconv",
+                    inverted_residual(convolutional, [ins, outs], stride, drop_rate),
+                )
                 .with_named("window_attention", attend(Windows::Squares(SIDE)))
                 .with_named("grid_attention", attend(Windows::Grid(SIDE)));
             named("layers", layers)
@@ -120,17 +126,30 @@ fn maxvit(spec: Spec) -> Model {
     })
 }
 
-fn inverted_residual(make: Layers, [ins, outs]: [usize; 2], stride: usize, drop_rate: f32) -> InvertedResidual {
+fn inverted_residual(
+    make: Layers,
+    [ins, outs]: [usize; 2],
+    stride: usize,
+    drop_rate: f32,
+) -> InvertedResidual {
     let wide = 4 * outs;
     let layers = Sequential::new()
         .with_named("pre_norm", make.batch_norm(ins))
         .with_named("conv_a", make.unit(ConvShape::new(ins, wide, 1), Gelu))
-        .with_named("conv_b", make.unit(ConvShape::depthwise(wide, 3).stride(stride), Gelu))
-        .with_named("squeeze_excitation", make.squeeze_excite([wide, outs / 4], [Silu, Sigmoid]))
+        .with_named(
+            "conv_b",
+            make.unit(ConvShape::depthwise(wide, 3).stride(stride), Gelu),
+        )
+        .with_named(
+            "squeeze_excitation",
+            make.squeeze_excite([wide, outs / 4], [Silu, Sigmoid]),
+        )
         .with_named("conv_c", make.conv(Conv2d::new(wide, outs)));
     let projection = || {
         let pool = AvgPool2d::new(3).stride(2).padding(1);
-        Sequential::new().with(pool).with(make.conv(Conv2d::new(ins, outs)))
+        Sequential::new()
+            .with(pool)
+            .with(make.conv(Conv2d::new(ins, outs)))
     };
     InvertedResidual {
         layers,
@@ -146,7 +165,9 @@ fn transformer(make: Layers, channels: usize, windows: Windows, drop_rate: f32) 
         relative_position_bias_table: offset_table(SIDE, heads, device),
         relative_position_index: Buffer::new(offset_rows(SIDE, device)),
         // torchvision scales by all the channels, not by those of one head.
-        attention: Attention::new(heads).windows(windows).scale((channels as f32).sqrt().recip()),
+        attention: Attention::new(heads)
+            .windows(windows)
+            .scale((channels as f32).sqrt().recip()),
         merge: make.linear(channels, channels),
     };
     let normed = || Sequential::new().with(make.layer_norm(channels));

@@ -45,12 +45,18 @@ impl Network for MnasNet {
 
 fn mnasnet(spec: Spec, width: f64) -> Model {
     let head_init = Init::Uniform((3.0 / spec.classes as f32).sqrt());
-    let make = Layers::new(spec).init(Init::KaimingFanOut, head_init, Init::Zeros).momentum(1.0 - 0.9997);
+    let make = Layers::new(spec)
+        .init(Init::KaimingFanOut, head_init, Init::Zeros)
+        .momentum(1.0 - 0.9997);
     let scaled = |channels: usize| divisible(channels as f64 * width, 8);
     let separable = |first: ConvShape, kernel, stride, outs| {
         let wide = first.outs;
         let layers = make.extend(Sequential::new(), first, Relu);
-        let layers = make.extend(layers, ConvShape::depthwise(wide, kernel).stride(stride), Relu);
+        let layers = make.extend(
+            layers,
+            ConvShape::depthwise(wide, kernel).stride(stride),
+            Relu,
+        );
         make.extend(layers, ConvShape::new(wide, outs, 1), Identity)
     };
     let mut channels = scaled(16);
@@ -58,13 +64,20 @@ fn mnasnet(spec: Spec, width: f64) -> Model {
     for [outs, kernel, expansion, depth, stride] in STAGES {
         let outs = scaled(outs);
         layers = layers.with(stage([channels, outs], [depth, stride], |ins, stride| {
-            let body = separable(ConvShape::new(ins, ins * expansion, 1), kernel, stride, outs);
+            let body = separable(
+                ConvShape::new(ins, ins * expansion, 1),
+                kernel,
+                stride,
+                outs,
+            );
             shortcut_if(ins == outs && stride == 1, named("layers", body), 0.0)
         }));
         channels = outs;
     }
     Model::new(MnasNet {
         layers: make.extend(layers, ConvShape::new(channels, 1280, 1), Relu),
-        classifier: Sequential::new().with(Dropout::new(0.2)).with(make.head(1280)),
+        classifier: Sequential::new()
+            .with(Dropout::new(0.2))
+            .with(make.head(1280)),
     })
 }

@@ -86,10 +86,17 @@ fn v3(spec: Spec, blocks: &[Block], hidden: usize) -> Model {
         let squeezed = divisible((wide / 4) as f64, 8);
         let body = Sequential::new()
             .with_all((wide > ins).then(|| make.unit(ConvShape::new(ins, wide, 1), activation)))
-            .with(make.unit(ConvShape::depthwise(wide, kernel).stride(stride), activation))
+            .with(make.unit(
+                ConvShape::depthwise(wide, kernel).stride(stride),
+                activation,
+            ))
             .with_all(excites.then(|| make.squeeze_excite([wide, squeezed], [Relu, Hardsigmoid])))
             .with(make.unit(ConvShape::new(wide, outs, 1), Identity));
-        features = features.with(shortcut_if(ins == outs && stride == 1, named("block", body), 0.0));
+        features = features.with(shortcut_if(
+            ins == outs && stride == 1,
+            named("block", body),
+            0.0,
+        ));
         ins = outs;
     }
     let features = features.with(make.unit(ConvShape::new(ins, 6 * ins, 1), Hardswish));

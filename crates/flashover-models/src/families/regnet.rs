@@ -64,7 +64,12 @@ impl Forward for Block {
     }
 }
 
-fn regnet(spec: Spec, [widths, depths]: [[usize; 4]; 2], group_width: usize, excites: bool) -> Model {
+fn regnet(
+    spec: Spec,
+    [widths, depths]: [[usize; 4]; 2],
+    group_width: usize,
+    excites: bool,
+) -> Model {
     let make = Layers::new(spec).init(Init::KaimingFanOut, Init::Normal(0.01), Init::Default);
     let (mut trunk_output, mut channels) = (Sequential::new(), 32);
     for (number, (outs, depth)) in (1..).zip(widths.into_iter().zip(depths)) {

@@ -1,8 +1,8 @@
 //! ResNet (He et al., 2015), ResNeXt (Xie et al., 2016) and Wide ResNet (Zagoruyko and Komodakis,
 //! 2016), with a bottleneck's stride on its 3×3 convolution as in torchvision.
 
-use Kind::{Basic, Bottleneck};
 use crate::parts::prelude::*;
+use Kind::{Basic, Bottleneck};
 
 const RESNET: Family = Family::new("resnet", &["fc"]);
 const RESNEXT: Family = Family::new("resnext", &["fc"]);
@@ -115,22 +115,39 @@ pub(crate) fn tweaked(spec: Spec, kind: Kind, depths: [usize; 4], tweaks: Tweaks
     let conv1 = match tweaks.deep_stem {
         None => Stem::Single(make.conv(ConvShape::new(3, 64, 7).stride(2))),
         Some(first) => {
-            let convs = make.extend(Sequential::new(), ConvShape::new(3, first, 3).stride(2), Relu);
+            let convs = make.extend(
+                Sequential::new(),
+                ConvShape::new(3, first, 3).stride(2),
+                Relu,
+            );
             let convs = make.extend(convs, ConvShape::new(first, 32, 3), Relu);
             Stem::Deep(convs.with(make.conv(ConvShape::new(32, 64, 3))))
         }
     };
     let mut channels = 64;
     let [layer1, layer2, layer3, layer4] = [0, 1, 2, 3].map(|index| {
-        let (outs, stride) = (if matches!(kind, Basic) { 64 } else { 256 } << index, 1 + index.min(1));
+        let (outs, stride) = (
+            if matches!(kind, Basic) { 64 } else { 256 } << index,
+            1 + index.min(1),
+        );
         let ins = std::mem::replace(&mut channels, outs);
         stage([ins, outs], [depths[index], stride], |ins, stride| {
             let (first, second, third) = match kind {
-                Basic => (ConvShape::new(ins, outs, 3).stride(stride), ConvShape::new(outs, outs, 3), None),
+                Basic => (
+                    ConvShape::new(ins, outs, 3).stride(stride),
+                    ConvShape::new(outs, outs, 3),
+                    None,
+                ),
                 Bottleneck(groups, width) => {
                     let width = (groups * width) << index;
-                    let middle = ConvShape::new(width, width, 3).stride(stride).groups(groups);
-                    (ConvShape::new(ins, width, 1), middle, Some(ConvShape::new(width, outs, 1)))
+                    let middle = ConvShape::new(width, width, 3)
+                        .stride(stride)
+                        .groups(groups);
+                    (
+                        ConvShape::new(ins, width, 1),
+                        middle,
+                        Some(ConvShape::new(width, outs, 1)),
+                    )
                 }
             };
             Block {
@@ -158,12 +175,13 @@ pub(crate) fn tweaked(spec: Spec, kind: Kind, depths: [usize; 4], tweaks: Tweaks
 }
 
 fn downsample(make: Layers, conv: ConvShape, tweaks: Tweaks) -> Option<Sequential> {
-    conv.changes_shape().then(|| match (tweaks.deep_stem, conv.stride) {
-        (None, _) => make.unit(conv, Identity),
-        (Some(_), 1) => make.extend(Sequential::new().skip(), conv, Identity),
-        (Some(_), _) => {
-            let pool = AvgPool2d::new(2).ceil_mode(true).count_include_pad(false);
-            make.extend(Sequential::new().with(pool), conv.stride(1), Identity)
-        }
-    })
+    conv.changes_shape()
+        .then(|| match (tweaks.deep_stem, conv.stride) {
+            (None, _) => make.unit(conv, Identity),
+            (Some(_), 1) => make.extend(Sequential::new().skip(), conv, Identity),
+            (Some(_), _) => {
+                let pool = AvgPool2d::new(2).ceil_mode(true).count_include_pad(false);
+                make.extend(Sequential::new().with(pool), conv.stride(1), Identity)
+            }
+        })
 }

@@ -49,7 +49,10 @@ impl Forward for Unit {
         let [.., all] = x.dims::<4>();
         let halves = match &self.branch1 {
             Some(branch1) => [x.apply(branch1), x.apply(&self.branch2)],
-            None => [x.slice(3, 0..all / 2), x.slice(3, all / 2..all).apply(&self.branch2)],
+            None => [
+                x.slice(3, 0..all / 2),
+                x.slice(3, all / 2..all).apply(&self.branch2),
+            ],
         };
         Value::concat(halves, 3).shuffle_channels(2)
     }
@@ -61,7 +64,11 @@ fn shufflenet(spec: Spec, width: usize, features: usize) -> Model {
         stage([ins, outs], [depth, 2], |ins, stride| {
             let half = outs / 2;
             let separable = |layers, ins| {
-                let layers = make.extend(layers, ConvShape::depthwise(ins, 3).stride(stride), Identity);
+                let layers = make.extend(
+                    layers,
+                    ConvShape::depthwise(ins, 3).stride(stride),
+                    Identity,
+                );
                 make.extend(layers, ConvShape::new(ins, half, 1), Relu)
             };
             let first = ConvShape::new(if stride > 1 { ins } else { half }, half, 1);

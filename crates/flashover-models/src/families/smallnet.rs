@@ -33,7 +33,11 @@ struct Stage {
 
 impl Forward for Stage {
     fn forward(&self, x: Value) -> Value {
-        let x = x.apply(&self.pool).apply(&self.conv1).apply(&self.bn1).relu();
+        let x = x
+            .apply(&self.pool)
+            .apply(&self.conv1)
+            .apply(&self.bn1)
+            .relu();
         x.apply(&self.conv2).apply(&self.bn2).relu()
     }
 }

@@ -19,7 +19,10 @@ impl Network for SqueezeNet {
     fn forward(&self, images: Value) -> Outputs {
         let maps = self.features.outputs(images);
         let pixels = maps[maps.len() - 1].apply(&self.classifier.0);
-        let logits = pixels.apply(&self.classifier.1).relu().global_average_pool();
+        let logits = pixels
+            .apply(&self.classifier.1)
+            .relu()
+            .global_average_pool();
         Outputs::new(maps, pixels.global_average_pool(), logits)
     }
 

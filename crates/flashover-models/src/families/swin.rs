@@ -4,9 +4,9 @@ use burn::tensor::TensorData;
 use burn::tensor::activation::sigmoid;
 use flashover_nn::ops;
 
-use Version::{One, Two};
 use crate::parts::offsets::{bias_by_offset, offset_rows, offset_table};
 use crate::parts::prelude::*;
+use Version::{One, Two};
 
 const V1: Family = Family::new("swin", &["head"]).bicubic().least_size(4);
 const V2: Family = Family::new("swin_v2", &["head"]).bicubic().least_size(4);
@@ -114,9 +114,19 @@ struct CosineAttention {
 impl Forward for CosineAttention {
     fn forward(&self, x: Value) -> Value {
         let hidden = self.cpb_mlp.0.forward(self.relative_coords_table.get());
-        let table = self.cpb_mlp.2.forward(ops::activate(hidden, Relu)).flatten(0, 2);
+        let table = self
+            .cpb_mlp
+            .2
+            .forward(ops::activate(hidden, Relu))
+            .flatten(0, 2);
         let bias = x.lift(bias_by_offset(sigmoid(table) * 16.0, 8));
-        let scales = x.lift(self.logit_scale.val().clamp_max(100f32.ln()).exp().reshape([-1]));
+        let scales = x.lift(
+            self.logit_scale
+                .val()
+                .clamp_max(100f32.ln())
+                .exp()
+                .reshape([-1]),
+        );
         let qkv = pad_to(&x, 8).apply(&self.qkv);
         crop_like(self.attention.attend(&qkv, Some(&bias), Some(&scales)), &x).apply(&self.proj)
     }
@@ -151,7 +161,9 @@ impl Forward for PatchMerging {
     fn forward(&self, x: Value) -> Value {
         let x = pad_to(&x, 2);
         let [images, height, width, channels] = x.dims();
-        let quads = x.reshape([images * height / 2, 2, width, channels]).permute([0, 2, 1, 3]);
+        let quads = x
+            .reshape([images * height / 2, 2, width, channels])
+            .permute([0, 2, 1, 3]);
         let x = quads.reshape([images, height / 2, width / 2, 4 * channels]);
         match self.version {
             One => x.apply(&self.norm).apply(&self.reduction),
@@ -179,7 +191,11 @@ fn swin(spec: Spec, version: Version, width: usize, depths: [usize; 4], most_dro
     for (index, depth) in depths.into_iter().enumerate() {
         let channels = width << index;
         features = features.with_all((index > 0).then(|| PatchMerging {
-            norm: make.layer_norm(if version == One { 2 * channels } else { channels }),
+            norm: make.layer_norm(if version == One {
+                2 * channels
+            } else {
+                channels
+            }),
             reduction: make.linear_without_bias(2 * channels, channels),
             version,
         }));
@@ -222,14 +238,21 @@ fn attention(make: Layers, version: Version, channels: usize, is_shifted: bool) 
         ((offset.abs() + 1.0).log2() / 3.0).copysign(offset)
     };
     let offsets = (0..span * span).flat_map(|pair| [pair / span, pair % span].map(log_spaced));
-    let offsets = Tensor::from_data(TensorData::new(offsets.collect(), [1, span, span, 2]), device);
+    let offsets = Tensor::from_data(
+        TensorData::new(offsets.collect(), [1, span, span, 2]),
+        device,
+    );
     let (weight, bias) = qkv.into_parameters();
     WindowAttention::Cosine(CosineAttention {
         logit_scale: make.filled([heads, 1, 1], 10f32.ln()),
         relative_coords_table: Buffer::new(offsets.without_autodiff()),
         relative_position_index,
         qkv: Projection { weight, bias },
-        cpb_mlp: (make.linear(2, 512), None, make.linear_without_bias(512, heads)),
+        cpb_mlp: (
+            make.linear(2, 512),
+            None,
+            make.linear_without_bias(512, heads),
+        ),
         attention,
         proj: make.linear(channels, channels),
     })

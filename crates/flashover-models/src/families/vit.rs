@@ -1,7 +1,7 @@
 //! Vision Transformer (Dosovitskiy et al., 2020). Its weights depend on the image size.
 
-use crate::parts::tokens::{class_token, patch_map, with_class_token};
 use crate::parts::prelude::*;
+use crate::parts::tokens::{class_token, patch_map, with_class_token};
 
 const FAMILY: Family = Family::new("vit", &["heads.head"]);
 
@@ -41,7 +41,11 @@ impl Network for Vit {
         let tokens = (tokens + images.parameter(&encoder.pos_embedding)).apply(&encoder.layers);
         let features = class_token(&tokens).apply(&encoder.ln);
         let logits = features.apply(&self.heads);
-        Outputs::new([patch_map(&tokens, &patches).apply(&encoder.ln)], features, logits)
+        Outputs::new(
+            [patch_map(&tokens, &patches).apply(&encoder.ln)],
+            features,
+            logits,
+        )
     }
 
     fn head(&self) -> Option<&Linear> {
@@ -82,10 +86,13 @@ impl Forward for MultiheadAttention {
 
 fn vit(spec: Spec, patch: usize, [depth, heads, channels]: [usize; 3]) -> Model {
     let patch_init = Init::Normal(((3 * patch * patch) as f32).sqrt().recip());
-    let make = Layers::new(spec).init(patch_init, Init::Default, Init::Zeros).eps(1e-6);
+    let make = Layers::new(spec)
+        .init(patch_init, Init::Default, Init::Zeros)
+        .eps(1e-6);
     let (xavier, mut layers) = (make.linear_init(Init::XavierUniform), Sequential::new());
     for index in 0..depth {
-        let (in_proj_weight, in_proj_bias) = xavier.linear(channels, 3 * channels).into_parameters();
+        let (in_proj_weight, in_proj_bias) =
+            xavier.linear(channels, 3 * channels).into_parameters();
         let block = Block {
             ln_1: make.layer_norm(channels),
             self_attention: MultiheadAttention {

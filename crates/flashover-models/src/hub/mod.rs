@@ -17,7 +17,8 @@ use crate::{Architecture, Family, Model, Spec};
 /// Above the largest that a family here is published in. A small file cannot ask for more.
 const MOST_PARAMETERS: usize = 1_500_000_000;
 
-const SUPPORTED: &str = "timm's ResNet, ConvNeXt, EfficientNet and ViT, and transformers' ResNet, ViT and DINOv2";
+const SUPPORTED: &str =
+    "timm's ResNet, ConvNeXt, EfficientNet and ViT, and transformers' ResNet, ViT and DINOv2";
 
 /// A config describes a model that cannot be built.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -58,11 +59,11 @@ impl Architecture {
     /// ConvNeXt, EfficientNet or ViT, or of transformers' ResNet, ViT or DINOv2.
     pub fn from_config(name: &str, config: &Json) -> Result<Self, UnsupportedModel> {
         // Architectures are `Copy`, so each lives on, and is made only once.
-        static KNOWN: LazyLock<Mutex<HashMap<[String; 2], Architecture>>> = LazyLock::new(Mutex::default);
+        static KNOWN: LazyLock<Mutex<HashMap<[String; 2], Architecture>>> =
+            LazyLock::new(Mutex::default);
 
         let mut config = config.clone();
         if let Some(entries) = config.as_object_mut() {
-            
             entries.retain(|key, _| !key.contains("label") && !key.starts_with('_'));
         }
         let key = [name.into(), config.to_string()];
@@ -70,7 +71,10 @@ impl Architecture {
         if let Some(architecture) = known.get(&key) {
             return Ok(*architecture);
         }
-        let described = match (config["architecture"].as_str(), config["model_type"].as_str()) {
+        let described = match (
+            config["architecture"].as_str(),
+            config["model_type"].as_str(),
+        ) {
             (Some(variant), _) => timm::read(variant, &config),
             (None, Some(kind)) => transformers::read(kind, &config),
             (None, None) => Err("its config has neither `architecture` nor `model_type`".into()),
@@ -82,7 +86,9 @@ impl Architecture {
         let (family, size) = (described.family, described.image_size);
         let hub = Box::leak(Box::new(Hub { config, described }));
         let architecture = family.member(name.to_owned().leak(), Build::Hub(hub));
-        Ok(*known.entry(key).or_insert(architecture.input(size, size * 8 / 7)))
+        Ok(*known
+            .entry(key)
+            .or_insert(architecture.input(size, size * 8 / 7)))
     }
 
     /// What [`from_config`](Self::from_config) needs to make it again, without the labels.

@@ -15,7 +15,10 @@ pub(crate) fn stage<B>(
 }
 
 /// `module`, with `name` before its parameters' names.
-pub(crate) fn named(name: &str, module: impl Module + ModuleDisplay + Forward + Sync + 'static) -> Sequential {
+pub(crate) fn named(
+    name: &str,
+    module: impl Module + ModuleDisplay + Forward + Sync + 'static,
+) -> Sequential {
     Sequential::new().with_named(name, module)
 }
 
@@ -30,7 +33,9 @@ pub(crate) enum MobileBlock {
 /// While training, a residual block's `body` is dropped for the share `drop_rate` of the images.
 pub(crate) fn shortcut_if(keeps_shape: bool, body: Sequential, drop_rate: f32) -> MobileBlock {
     match keeps_shape {
-        true => MobileBlock::Residual(body.with_all((drop_rate > 0.0).then(|| DropPath::new(drop_rate)))),
+        true => MobileBlock::Residual(
+            body.with_all((drop_rate > 0.0).then(|| DropPath::new(drop_rate))),
+        ),
         false => MobileBlock::Plain(body),
     }
 }
@@ -59,7 +64,11 @@ impl Forward for SqueezeExcite {
     }
 }
 
-pub(crate) fn excite(x: Value, [squeeze, expand]: [&Conv2d; 2], [hidden, gate]: [Activation; 2]) -> Value {
+pub(crate) fn excite(
+    x: Value,
+    [squeeze, expand]: [&Conv2d; 2],
+    [hidden, gate]: [Activation; 2],
+) -> Value {
     let squeezed = x.apply(&AdaptiveAvgPool2d::new(1)).apply(squeeze);
     x * squeezed.activate(hidden).apply(expand).activate(gate)
 }

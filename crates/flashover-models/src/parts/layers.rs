@@ -54,7 +54,9 @@ impl ConvShape {
 
     pub(crate) fn with_bias(self) -> Conv2dBuilder {
         let conv = Conv2d::new(self.ins, self.outs).groups(self.groups);
-        conv.kernel(self.kernel).stride(self.stride).padding(self.kernel / 2)
+        conv.kernel(self.kernel)
+            .stride(self.stride)
+            .padding(self.kernel / 2)
     }
 }
 
@@ -83,11 +85,16 @@ impl<'a> Layers<'a> {
     }
 
     pub(crate) fn init(self, conv_init: Init, linear_init: Init, bias_init: Init) -> Self {
-        (Self { conv_init, ..self }).linear_init(linear_init).bias_init(bias_init)
+        (Self { conv_init, ..self })
+            .linear_init(linear_init)
+            .bias_init(bias_init)
     }
 
     pub(crate) fn linear_init(self, linear_init: Init) -> Self {
-        Self { linear_init, ..self }
+        Self {
+            linear_init,
+            ..self
+        }
     }
 
     pub(crate) fn bias_init(self, bias_init: Init) -> Self {
@@ -128,7 +135,9 @@ impl<'a> Layers<'a> {
     }
 
     pub(crate) fn layer_norm(self, channels: usize) -> LayerNorm {
-        LayerNorm::new(channels).eps(self.epsilon).init(self.spec.device)
+        LayerNorm::new(channels)
+            .eps(self.epsilon)
+            .init(self.spec.device)
     }
 
     pub(crate) fn filled<const D: usize>(self, shape: [usize; D], value: f32) -> Param<Tensor<D>> {
@@ -145,9 +154,16 @@ impl<'a> Layers<'a> {
     }
 
     /// The same three as further members of `layers`.
-    pub(crate) fn extend(self, layers: Sequential, conv: ConvShape, activation: Activation) -> Sequential {
+    pub(crate) fn extend(
+        self,
+        layers: Sequential,
+        conv: ConvShape,
+        activation: Activation,
+    ) -> Sequential {
         let layers = layers.with(self.conv(conv));
-        layers.with(self.batch_norm(conv.outs)).activation(activation)
+        layers
+            .with(self.batch_norm(conv.outs))
+            .activation(activation)
     }
 
     /// Likewise, with `names` for the convolution and the norm.
@@ -177,7 +193,9 @@ impl<'a> Layers<'a> {
     /// A transformer's feed-forward net. The gap is where torchvision has a dropout that is off.
     pub(crate) fn mlp(self, channels: usize) -> Sequential {
         let up = Sequential::new().with(self.linear(channels, 4 * channels));
-        up.activation(Gelu).skip().with(self.linear(4 * channels, channels))
+        up.activation(Gelu)
+            .skip()
+            .with(self.linear(4 * channels, channels))
     }
 }
 

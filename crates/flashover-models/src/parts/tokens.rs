@@ -31,7 +31,11 @@ pub(crate) fn resampled(positions: &Param<Tensor<3>>, patches: &Value, filter: F
     if [height, width] == [side; 2] {
         return positions;
     }
-    let grid = positions.slice(1, 1..count).reshape([1, side, side, channels]);
-    let grid = grid.resize([height, width], filter).reshape([1, height * width, channels]);
+    let grid = positions
+        .slice(1, 1..count)
+        .reshape([1, side, side, channels]);
+    let grid = grid
+        .resize([height, width], filter)
+        .reshape([1, height * width, channels]);
     Value::concat([positions.slice(1, 0..1), grid], 1)
 }

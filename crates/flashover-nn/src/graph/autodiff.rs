@@ -149,7 +149,11 @@ impl Operands {
         let mut guards = self.guards;
         while guards.len() > PARENTS {
             let parents = guards.split_off(guards.len() - PARENTS);
-            guards.push(step(None, false).node::<B>(parents, stand_in.clone()).node());
+            guards.push(
+                step(None, false)
+                    .node::<B>(parents, stand_in.clone())
+                    .node(),
+            );
         }
         let is_single = tracked.iter().filter(|&&it| it).count() == 1;
         let runner = step(is_single.then_some(first), true).node::<B>(guards, stand_in);

@@ -91,7 +91,11 @@ fn run(graph: Graph, leaves: Vec<DispatchTensor>, device: Device) -> Vec<Dispatc
         precision,
         shares_statistics: replica.is_some(),
     };
-    execute(&Cpu::new(precision, replica), Plan::new(graph, target), leaves)
+    execute(
+        &Cpu::new(precision, replica),
+        Plan::new(graph, target),
+        leaves,
+    )
 }
 
 fn execute<E: Executor>(

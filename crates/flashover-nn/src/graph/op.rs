@@ -29,15 +29,23 @@ pub(crate) enum Op {
     /// With weights of `[height, width, in / groups, out]`, and perhaps a bias.
     Conv(Convolution),
     /// The input's gradient of the convolution from images of `size` to its input.
-    ConvTranspose { window: Window, size: [usize; 2] },
+    ConvTranspose {
+        window: Window,
+        size: [usize; 2],
+    },
     /// Over the last axis, with weights of `[in, out]`, and perhaps a bias.
     Linear(Option<State<Derived<Prepared>>>),
     /// With a weight, a bias, and perhaps a residual.
     BatchNorm(BatchNorm),
     /// Over the last axis, with a weight and a bias.
-    LayerNorm { epsilon: f32 },
+    LayerNorm {
+        epsilon: f32,
+    },
     /// With a weight and a bias.
-    GroupNorm { groups: usize, epsilon: f32 },
+    GroupNorm {
+        groups: usize,
+        epsilon: f32,
+    },
     Activate(Activation),
     Tanh,
     /// The second operand is broadcast to the first.
@@ -45,24 +53,40 @@ pub(crate) enum Op {
     /// Likewise, and perhaps with a residual.
     Multiply,
     Pool(Pooling),
-    Resize { size: [usize; 2], filter: Filter },
+    Resize {
+        size: [usize; 2],
+        filter: Filter,
+    },
     /// Of queries, keys and values in one operand. A second makes it cosine attention, with a
     /// factor for each head. The bias is `[heads, keys, queries]`.
     Attention(Attention),
     /// The rows of the weight that the input's integers name.
     Embed,
-    Concat { axis: usize },
+    Concat {
+        axis: usize,
+    },
     /// A concatenation of channels that grows inside one buffer of so many `channels`. Its
     /// operands are the buffer so far, which the first lacks, and the new part.
-    Append { channels: usize, measures: bool },
-    Slice { axis: usize, range: Range<usize> },
+    Append {
+        channels: usize,
+        measures: bool,
+    },
+    Slice {
+        axis: usize,
+        range: Range<usize>,
+    },
     /// Zeros before and after.
-    Pad { axis: usize, zeros: [usize; 2] },
+    Pad {
+        axis: usize,
+        zeros: [usize; 2],
+    },
     Reshape(Shape),
     Permute(Vec<usize>),
     /// From a batch of one to a batch of so many.
     RepeatBatch(usize),
-    ShuffleChannels { groups: usize },
+    ShuffleChannels {
+        groups: usize,
+    },
     Cast(DType),
     /// The mean loss of logits, given class numbers or probabilities.
     CrossEntropy,

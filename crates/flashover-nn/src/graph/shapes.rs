@@ -159,7 +159,8 @@ pub(crate) fn output(op: &Op, operands: &[Option<&[usize]>]) -> Result<Shape, St
         Op::Concat { axis } => {
             has_axis(*axis)?;
             let parts: Vec<_> = operands.iter().flatten().collect();
-            let rest = |part: &[usize]| (part.len() == input.len()).then(|| with_len(part, *axis, 0));
+            let rest =
+                |part: &[usize]| (part.len() == input.len()).then(|| with_len(part, *axis, 0));
             require!(
                 parts.iter().all(|part| rest(part) == rest(input)),
                 "{parts:?} cannot be joined along axis {axis}"
@@ -226,6 +227,8 @@ pub(crate) fn output(op: &Op, operands: &[Option<&[usize]>]) -> Result<Shape, St
 /// The order of axes that undoes `axes`.
 pub(crate) fn inverse(axes: &[usize]) -> Vec<usize> {
     let mut back = vec![0; axes.len()];
-    (0..).zip(axes).for_each(|(place, &axis)| back[axis] = place);
+    (0..)
+        .zip(axes)
+        .for_each(|(place, &axis)| back[axis] = place);
     back
 }

@@ -145,7 +145,10 @@ impl ModuleMapper for Inner<'_> {
         self.mapped(param)
     }
 
-    fn map_bool<const D: usize>(&mut self, param: Param<Tensor<D, Bool>>) -> Param<Tensor<D, Bool>> {
+    fn map_bool<const D: usize>(
+        &mut self,
+        param: Param<Tensor<D, Bool>>,
+    ) -> Param<Tensor<D, Bool>> {
         self.mapped(param)
     }
 

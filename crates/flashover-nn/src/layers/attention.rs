@@ -71,7 +71,12 @@ impl Attention {
     /// pixels count row by row. With `cosine_scales`, a score is the cosine of its query and key
     /// times its head's factor, as in Swin V2.
     #[track_caller]
-    pub fn attend(&self, qkv: &Value, bias: Option<&Value>, cosine_scales: Option<&Value>) -> Value {
+    pub fn attend(
+        &self,
+        qkv: &Value,
+        bias: Option<&Value>,
+        cosine_scales: Option<&Value>,
+    ) -> Value {
         qkv.record(Op::Attention(self.clone()), &[cosine_scales, bias])
     }
 
@@ -88,7 +93,9 @@ impl Attention {
         let [_, height, width, _] = Self::as_images(shape);
         match self.windows {
             Windows::Whole => [height, width],
-            Windows::Squares(side) | Windows::ShiftedSquares(side) | Windows::Grid(side) => [side; 2],
+            Windows::Squares(side) | Windows::ShiftedSquares(side) | Windows::Grid(side) => {
+                [side; 2]
+            }
         }
     }
 

@@ -168,7 +168,9 @@ impl Conv2dBuilder {
         let weight = (self.weight_init.draw(shape, fans, device))
             .save_mapper(|weight| weight.permute([3, 2, 0, 1]))
             .load_mapper(|weight| super::init::rearranged(weight, [2, 3, 1, 0]));
-        let bias = self.bias.then(|| self.bias_init.draw([biases], fans, device));
+        let bias = self
+            .bias
+            .then(|| self.bias_init.draw([biases], fans, device));
         (weight, bias)
     }
 }

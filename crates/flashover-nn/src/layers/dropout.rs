@@ -54,7 +54,11 @@ impl Forward for Dropout {
             return x;
         }
         let scale = (1.0 - self.probability).recip().min(f32::MAX.into()) as f32;
-        let (threshold, len, device) = (self.probability as f32, x.shape().num_elements(), x.device());
+        let (threshold, len, device) = (
+            self.probability as f32,
+            x.shape().num_elements(),
+            x.device(),
+        );
         let mask = if device::is_gpu(&device) {
             let draws = Tensor::<1>::random([len], Distribution::Default, &device);
             draws.greater_equal_elem(threshold).float() * scale

@@ -40,14 +40,14 @@ impl UploadedImages {
         let (device, bytes) = (self.words.device(), [self.words.dims()[0], 4]);
         synchronize(&device);
         let _span = op(|| Op::new("normalize_images", [self.shape]));
-            let [mean, std] = [mean, std].map(|it| Tensor::<4>::from_data([[[it]]], &device));
-            let shifts = Tensor::<2, Int>::from_data([[0, 8, 16, 24]], (&device, DType::I32));
-            let shifted = (self.words.clone())
-                .expand(bytes)
-                .bitwise_right_shift(shifts.expand(bytes));
-            let pixels = shifted.bitwise_and_scalar(0xff).float().reshape([-1]);
-            let pixels = pixels.narrow(0, 0, self.shape.iter().product());
-            let images = (pixels.reshape(self.shape) / 255.0 - mean) / std;
+        let [mean, std] = [mean, std].map(|it| Tensor::<4>::from_data([[[it]]], &device));
+        let shifts = Tensor::<2, Int>::from_data([[0, 8, 16, 24]], (&device, DType::I32));
+        let shifted = (self.words.clone())
+            .expand(bytes)
+            .bitwise_right_shift(shifts.expand(bytes));
+        let pixels = shifted.bitwise_and_scalar(0xff).float().reshape([-1]);
+        let pixels = pixels.narrow(0, 0, self.shape.iter().product());
+        let images = (pixels.reshape(self.shape) / 255.0 - mean) / std;
         synchronize(&device);
         images
     }

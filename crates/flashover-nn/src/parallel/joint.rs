@@ -26,7 +26,11 @@ pub(crate) struct Joint {
 
 impl Joint {
     /// With its moments, from those of this `replica` over so many `pixels`.
-    pub fn measure(replica: &Replica, own: &Moments, pixels: usize) -> Option<(Arc<Self>, Moments)> {
+    pub fn measure(
+        replica: &Replica,
+        own: &Moments,
+        pixels: usize,
+    ) -> Option<(Arc<Self>, Moments)> {
         let counts = replica.weight() > 0.0;
         let means = own.mean.iter().map(|&mean| f64::from(mean));
         let squares = (means.clone().zip(&own.variance)).map(|(m, &v)| m * m + f64::from(v));

@@ -11,8 +11,9 @@ use burn::tensor::{Device, Tensor};
 
 use super::{Bucket, Peers, Replica};
 use crate::device::testing::{Results, assert_agrees, on_gpu};
-use crate::layers::{BatchNorm2d, Conv2d, Features, Linear, MaxPool2d, conv_norm};
-use crate::ops::Activation::{Relu, Silu};
+use crate::graph::Value;
+use crate::layers::{BatchNorm2d, Conv2d, Linear, MaxPool2d};
+use crate::ops::Activation::Silu;
 use crate::optim::{Optimizer, Sgd};
 use crate::random;
 use crate::state::Weights;
@@ -93,14 +94,14 @@ impl Net {
     }
 
     fn loss(&self, images: Tensor<4>) -> Tensor<1> {
-        let x = conv_norm(images, &self.stem.0, &self.stem.1).defer(Relu);
-        let x = MaxPool2d::new(2).forward_pending(x);
-        let (x, shortcut) = conv_norm(x, &self.narrow.0, &self.narrow.1).defer_with_shortcut(Relu);
-        let x = conv_norm(x, &self.wide.0, &self.wide.1).plus(shortcut);
-        let mut features = Features::new(x.activate(Relu), 17);
-        let more = (self.dense.1).forward_pending(features.normalized(&self.dense.0, Relu));
-        features.push(more);
-        let x = self.last.forward_activated(features.into_tensor(), Silu);
+        let unit = |x: &Value, (conv, norm): &(Conv2d, BatchNorm2d)| x.apply(conv).apply(norm);
+        let x = unit(&Value::input(images), &self.stem)
+            .relu()
+            .apply(&MaxPool2d::new(2));
+        let x = (unit(&unit(&x, &self.narrow).relu(), &self.wide) + x).relu();
+        let more = x.apply(&self.dense.0).relu().apply(&self.dense.1);
+        let x = Value::concat([x, more], 3).apply(&self.last).activate(Silu);
+        let x: Tensor<4> = x.evaluate().unwrap();
         let x = self.spread.forward(x.max_dim(1).max_dim(2));
         let x = self.tied.forward(self.tied.forward(x).tanh());
         let decay = self.tied.clone().into_parameters().0.val().square().mean();

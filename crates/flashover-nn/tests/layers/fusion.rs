@@ -4,6 +4,7 @@ use std::cell::Cell;
 
 use burn::module::{Module, ModuleMapper, Param};
 use burn::tensor::Tensor;
+use flashover_nn::graph::Value;
 use flashover_nn::layers::*;
 use flashover_nn::ops::Activation::{self, *};
 use flashover_nn::ops::{activate, concat_channels};
@@ -13,7 +14,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestCaseResult};
 
 use crate::mappers::Training;
-use crate::{assert_same, assert_same_outcome, device, outcome};
+use crate::{assert_same, assert_same_outcome, device, outcome, traced};
 
 /// Draws the vectors of a module anew. They lie between `least` and 1.
 struct Redraw {
@@ -126,7 +127,7 @@ proptest! {
     })]
 
     #[test]
-    fn a_convolution_applies_a_deferred_norm(
+    fn a_convolution_applies_the_norm_before_it(
         case in cases(),
         (kernel, stride) in (1..4usize, 1..3usize),
         [depthwise, bias] in any::<[bool; 2]>(),
@@ -138,8 +139,7 @@ proptest! {
             &[channels],
             &[Conv2d::new(channels, channels).bias(false), second],
             &|Layers { norms, convs }, x| {
-                let x = conv_norm(x, &convs[0], &norms[0]).defer(activation);
-                convs[1].forward_pending(x)
+               traced(x, |x| x.apply(&convs[0]).apply(&norms[0]).activate(activation).apply(&convs[1]))
             },
             &|Layers { norms, convs }, x| {
                 convs[1].forward(case.activate(norms[0].forward(convs[0].forward(x))))
@@ -148,7 +148,7 @@ proptest! {
     }
 
     #[test]
-    fn a_widening_convolution_takes_in_its_norm(mut case in cases(), forks in any::<bool>()) {
+    fn an_expanding_convolution_takes_in_its_norm(mut case in cases(), forks in any::<bool>()) {
         // Enough pixels for it to pay.
         case.shape[1] += 16;
         let (ins, activation) = (case.shape[3], case.activation);
@@ -174,12 +174,12 @@ proptest! {
     }
 
     #[test]
-    fn a_max_pool_applies_a_deferred_norm(case in cases()) {
+    fn a_max_pool_applies_the_norm_before_it(case in cases()) {
         let (pool, activation) = (MaxPool2d::new(3).stride(2).padding(1), case.activation);
         case.check(
             &[case.shape[3]],
             &[],
-            &|layers, x| pool.forward_pending(layers.norms[0].defer(x, activation)),
+            &|layers, x| traced(x, |x| x.apply(&layers.norms[0]).activate(activation).apply(&pool)),
             &|layers, x| pool.forward(case.activate(layers.norms[0].forward(x))),
         )?;
     }
@@ -193,15 +193,15 @@ proptest! {
         case.check(
             &[],
             &[Conv2d::new(case.shape[3], 5).kernel(kernel)],
-            &|layers, x| layers.convs[0].forward_pooled(x.into(), &pool),
+            &|layers, x| traced(x, |x| x.apply(&layers.convs[0]).apply(&pool)),
             &|layers, x| pool.forward(layers.convs[0].forward(x)),
         )?;
     }
 
     #[test]
-    fn features_are_a_growing_concatenation(
+    fn a_concatenation_grows_in_place(
         case in cases(),
-        (growth, spare, bias) in (1..18usize, 0..2usize, any::<bool>()),
+        (growth, bias) in (1..18usize, any::<bool>()),
     ) {
         let ins = [0, 1, 2].map(|index| case.shape[3] + index * growth);
         let convs = [0, 1, 2].map(|index| {
@@ -212,18 +212,62 @@ proptest! {
             &ins,
             &convs,
             &|Layers { norms, convs }, x| {
-                let mut features = Features::new(x, ins[2] + growth + spare);
-                for (norm, conv) in norms.iter().zip(convs) {
-                    let x = features.normalized(norm, case.activation);
-                    features.push(conv.forward_pending(x));
-                }
-                features.into_tensor()
+                traced(x, |x| norms.iter().zip(convs).fold(x, |x, (norm, conv)| {
+                    let new = x.apply(norm).activate(case.activation).apply(conv);
+                    Value::concat([x, new], 3)
+                }))
             },
             &|Layers { norms, convs }, x| {
                 norms.iter().zip(convs).fold(x, |x, (norm, conv)| {
                     let new = conv.forward(case.activate(norm.forward(x.clone())));
                     concat_channels(vec![x, new])
                 })
+            },
+        )?;
+    }
+
+    /// Each step reads two earlier values, so the passes meet shared values in every arrangement.
+    #[test]
+    fn any_wiring_gives_what_its_steps_give_one_by_one(
+        mut case in cases(),
+        steps in prop::collection::vec((0..7usize, 0..3usize, 0..4usize), 4..12),
+    ) {
+        case.shape[3] = 4;
+        let step = |layers: &Layers, index: usize, [x, other]: [Value; 2]| match steps[index].0 {
+            0 | 1 => x.apply(&layers.convs[index]),
+            2 | 3 => x.apply(&layers.norms[index]),
+            4 => x.activate(case.activation),
+            5 => x + other,
+            _ => x * other.global_average_pool().tanh().reshape([case.shape[0], 1, 1, 4]),
+        };
+        fn wire<T: Clone>(steps: &[(usize, usize, usize)], x: T, step: impl Fn(usize, [T; 2]) -> T) -> Vec<T> {
+            let mut values = vec![x];
+            for (index, &(_, first, second)) in steps.iter().enumerate() {
+                let operands = [first / 2, second].map(|back| values[index.saturating_sub(back)].clone());
+                values.push(step(index, operands));
+            }
+            values
+        }
+        let last = steps.len();
+        // A norm whose output is not used never runs in a graph, so all values reach the output.
+        let is_unread = |at: usize| (at..last).all(|index| {
+            let (kind, first, second) = steps[index];
+            index.saturating_sub(first / 2) != at && (kind < 5 || index.saturating_sub(second) != at)
+        });
+        let ends = || (0..=last).filter(|&at| is_unread(at));
+        case.check(
+            &vec![4; last],
+            &vec![Conv2d::new(4, 4).kernel(3).padding(1).bias(false); last],
+            &|layers, x| traced(x, |x| {
+                let values = wire(&steps, x, |index, operands| step(layers, index, operands));
+                ends().map(|at| values[at].clone()).reduce(|a, b| a + b).unwrap()
+            }),
+            &|layers, x| {
+                let values = wire(&steps, x, |index, [x, other]| match steps[index].0 {
+                    4 => case.activate(x),
+                    _ => traced(x, |x| step(layers, index, [x.clone(), x.lift(other)])),
+                });
+                ends().map(|at| values[at].clone()).reduce(|a, b| a + b).unwrap()
             },
         )?;
     }
@@ -291,11 +335,4 @@ fn prepared_weights_follow_every_update_load_and_input_size() {
     for x in [x.clone(), images([3, 16, 16, 16]), x] {
         assert_same(net.forward(x.clone()), other.clone().forward(x));
     }
-}
-
-#[test]
-#[should_panic = "[1, 2, 2, 3] cannot join [1, 2, 2, 3] within 5 channels"]
-fn features_refuse_more_channels_than_they_have_room_for() {
-    let part = Tensor::ones([1, 2, 2, 3], &device());
-    Features::new(part.clone(), 5).push(part);
 }

@@ -5,15 +5,24 @@ mod fusion;
 mod mappers;
 mod mixed;
 mod pytorch;
+mod tracing;
 
 use burn::module::Module;
 use burn::tensor::{Device, Tensor, TensorData};
+use flashover_nn::graph::Value;
 use flashover_nn::state::StateDict;
 
 use mappers::ToGradients;
 
 fn device() -> Device {
     Device::flex().autodiff()
+}
+
+fn traced<const I: usize, const O: usize>(
+    x: Tensor<I>,
+    forward: impl FnOnce(Value) -> Value,
+) -> Tensor<O> {
+    forward(Value::input(x)).evaluate().unwrap()
 }
 
 /// Within 2e-5 of the largest expected value, or of 1. NaN fails.

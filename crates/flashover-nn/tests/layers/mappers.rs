@@ -20,7 +20,7 @@ impl ModuleMapper for ToGradients {
         if !param.is_require_grad() {
             return param;
         }
-        let grad = param.grad(&self.0).unwrap();
+        let grad = param.grad(&self.0).unwrap_or_else(|| param.zeros_like());
         param.map(|_| grad)
     }
 }

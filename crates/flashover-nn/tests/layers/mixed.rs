@@ -2,15 +2,16 @@
 
 use burn::module::{Module, ModuleMapper, Param};
 use burn::tensor::{DType, FloatDType, Tensor, TensorData};
+use flashover_nn::graph::Value;
 use flashover_nn::layers::*;
 use flashover_nn::ops::Activation::*;
-use flashover_nn::ops::{activate, to_channels_first, to_channels_last};
+use flashover_nn::ops::{to_channels_first, to_channels_last};
 use flashover_nn::precision::Precision::{self, Bf16Mixed, F16Mixed, F32};
 use flashover_nn::random;
 use flashover_nn::state::StateDict;
 
 use crate::pytorch::{golden, tensor};
-use crate::{assert_same, assert_same_outcome, device, outcome};
+use crate::{assert_same, assert_same_outcome, device, outcome, traced};
 
 /// Each with its type, and the gap between 1 and the next number of that type.
 const MIXED: [(Precision, FloatDType, f64); 2] = [
@@ -134,10 +135,10 @@ impl Net {
     fn new() -> Self {
         random::seed(1);
         let conv = |(ins, outs)| Conv2d::new(ins, outs).kernel(3).padding(1).bias(false);
-        let widening = Conv2d::new(16, 64).bias(false);
+        let expansion = Conv2d::new(16, 64).bias(false);
         let norm = |channels| BatchNorm2d::new(channels).init(&device());
         Self {
-            convs: [conv((8, 8)), conv((8, 8)), conv((8, 8)), widening]
+            convs: [conv((8, 8)), conv((8, 8)), conv((8, 8)), expansion]
                 .map(|it| it.init(&device()))
                 .into(),
             norms: [8, 8, 8, 64].map(norm).into(),
@@ -148,13 +149,14 @@ impl Net {
     /// It has no ReLU, whose gradient a rounding could switch on or off.
     fn forward(&self, x: Tensor<4>) -> Tensor<4> {
         let Self { convs, norms, .. } = self;
-        let (x, shortcut) = conv_norm(x, &convs[0], &norms[0]).defer_with_shortcut(Identity);
-        let x = conv_norm(x, &convs[1], &norms[1]).plus(shortcut);
-        let mut features = Features::new(x.activate(Silu), 16);
-        let new = convs[2].forward_pending(features.normalized(&norms[2], Identity));
-        features.push(new);
-        let x = conv_norm(features.into_tensor(), &convs[3], &norms[3]).activate(Identity);
-        activate(self.layer_norm.forward(x), Gelu)
+        let unit = |x: &Value, index: usize| x.apply(&convs[index]).apply(&norms[index]);
+        traced(x, |x| {
+            let x = (unit(&unit(&x, 0), 1) + x).activate(Silu);
+            let new = x.apply(&norms[2]).apply(&convs[2]);
+            unit(&Value::concat([x, new], 3), 3)
+                .apply(&self.layer_norm)
+                .gelu()
+        })
     }
 
     fn outcome(precision: Precision, loss_scale: f32) -> StateDict {

@@ -6,13 +6,14 @@ use std::sync::LazyLock;
 use burn::module::Module;
 use burn::tensor::Tensor;
 use flashover_kernels::Isa;
+use flashover_nn::graph::{Filter, Value};
 use flashover_nn::layers::*;
 use flashover_nn::ops::Activation::*;
 use flashover_nn::ops::{cross_entropy, soft_cross_entropy, to_channels_first, to_channels_last};
 use flashover_nn::state::StateDict;
 
 use crate::mappers::Training;
-use crate::{assert_close, device, outcome};
+use crate::{assert_close, device, outcome, traced};
 
 /// The tensors of one case whose names start with `prefix`, without it.
 pub fn golden(case: &str, prefix: &str) -> StateDict {
@@ -80,7 +81,7 @@ impl Residual {
     }
 
     fn forward(&self, x: Tensor<4>) -> Tensor<4> {
-        let (x, shortcut) = conv_norm(x, &self.conv1, &self.bn1).defer_with_shortcut(Relu);
+        let (x, shortcut) = conv_norm(x, &self.conv1, &self.bn1).activate_with_shortcut(Relu);
         conv_norm(x, &self.conv2, &self.bn2)
             .plus(shortcut)
             .activate(Relu)
@@ -139,14 +140,62 @@ fn dense_blocks_match_pytorch() {
             .into(),
     };
     check_images("dense", dense, |Dense { convs, norms }, x| {
-        let x = conv_norm(x, &convs[0], &norms[0]).defer(Relu);
-        let x = MaxPool2d::new(3).stride(2).padding(1).forward_pending(x);
-        let mut features = Features::new(x, 15);
-        for index in [1, 2] {
-            let x = features.normalized(&norms[index], Relu);
-            features.push(convs[index].forward_pending(x));
-        }
-        convs[3].forward_pooled(features.normalized(&norms[3], Relu), &AvgPool2d::new(2))
+        traced(x, |x| {
+            let x = x.apply(&convs[0]).apply(&norms[0]).relu();
+            let mut x = x.apply(&MaxPool2d::new(3).stride(2).padding(1));
+            let layer =
+                |x: &Value, index: usize| x.apply(&norms[index]).relu().apply(&convs[index]);
+            for index in [1, 2] {
+                x = Value::concat([x.clone(), layer(&x, index)], 3);
+            }
+            layer(&x, 3).apply(&AvgPool2d::new(2))
+        })
+    });
+}
+
+#[test]
+fn the_layers_of_decoders_match_pytorch() {
+    let plain = ConvTranspose2d::new(6, 5).kernel(2).stride(2).bias(false);
+    let odd = ConvTranspose2d::new(6, 9)
+        .kernel([3, 2])
+        .stride([3, 2])
+        .padding([2, 0]);
+    let odd = odd.output_padding([2, 1]).groups(3).dilation([1, 2]);
+    for (case, conv) in [("transpose", plain), ("transpose_odd", odd)] {
+        check_images(case, conv.init(&device()), ConvTranspose2d::forward);
+    }
+    check_images("nearest", Upsample::new([2, 3]), Upsample::forward);
+    check_images(
+        "bilinear",
+        Upsample::new(2).filter(Filter::Bilinear),
+        Upsample::forward,
+    );
+    check_images("bicubic", None::<Linear>, |_, x| {
+        traced(x, |x| x.resize([3, 7], Filter::Bicubic))
+    });
+    check_images(
+        "group_norm",
+        GroupNorm::new(2, 6).init(&device()),
+        GroupNorm::forward,
+    );
+}
+
+#[test]
+fn the_layers_of_language_models_match_pytorch() {
+    check(
+        "embedding",
+        Embedding::new(7, 5).init(&device()),
+        |table, x: Tensor<3>| {
+            table.forward(Tensor::from_data([[4, 0, 4], [2, 4, 6]], &device())) * x
+        },
+    );
+    let attention = SelfAttention {
+        qkv: Linear::new(6, 18).init(&device()),
+        attention: Attention::new(2).causal(true),
+        proj: Linear::new(6, 6).init(&device()),
+    };
+    check("causal", attention, |layer, x| {
+        traced::<3, 3>(x, |x| x.apply(layer))
     });
 }
 
@@ -218,6 +267,6 @@ fn every_instruction_set_gives_these_values() {
             .output()
             .unwrap();
         let report = String::from_utf8_lossy(&run.stdout);
-        assert!(report.contains("ok. 6 passed"), "{}: {report}", isa.name());
+        assert!(report.contains("ok. 8 passed"), "{}: {report}", isa.name());
     }
 }

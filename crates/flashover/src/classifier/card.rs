@@ -94,7 +94,7 @@ impl ModelCard {
             preprocessing: InputFormat {
                 image_size: architecture.image_size(),
                 resize: architecture.resize(),
-stretch: false,
+                stretch: false,
                 interpolation: (architecture.interpolation().parse())
                     .expect("an architecture names a known filter"),
                 mean: [0.485, 0.456, 0.406],
@@ -111,7 +111,9 @@ stretch: false,
     /// Its architecture, at that one's own image size.
     pub fn find_architecture(&self) -> Result<Architecture> {
         match &self.config {
-            Some(config) => Architecture::from_config(&self.architecture, config).map_err(bad_input),
+            Some(config) => {
+                Architecture::from_config(&self.architecture, config).map_err(bad_input)
+            }
             None => Architecture::find(&self.architecture).map_err(bad_input),
         }
     }
@@ -195,7 +197,7 @@ stretch: false,
                 preprocessing: field(metadata, "preprocessing")?,
                 multi_label: optional(metadata, "multi_label")?.unwrap_or(false),
                 columns: optional(metadata, "columns")?,
-config: optional(metadata, "config")?,
+                config: optional(metadata, "config")?,
                 history: match metadata
                     .get(RECORD_KEY)
                     .map(|text| BASE64_STANDARD.decode(text))
@@ -262,7 +264,10 @@ mod tests {
         let text = include_str!("../../tests/formats/export-metadata-2-hub.json");
         let metadata = serde_json::from_str(text).unwrap();
         let card = ModelCard::from_metadata(&metadata).unwrap().unwrap();
-        assert_eq!(card.find_architecture().unwrap().family(), "transformers_vit");
+        assert_eq!(
+            card.find_architecture().unwrap().family(),
+            "transformers_vit"
+        );
         assert!(card.preprocessing.stretch);
         assert_eq!(card.to_metadata().unwrap(), metadata);
     }

@@ -23,7 +23,12 @@ impl ImageClassifier {
     pub fn export_onnx(&self, path: impl AsRef<Path>) -> Result<()> {
         self.require_one("exported")?;
         let mut card = self.card().clone();
-        let InputFormat { image_size, mean, std, .. } = card.preprocessing;
+        let InputFormat {
+            image_size,
+            mean,
+            std,
+            ..
+        } = card.preprocessing;
         // Only Flashover could use these, and it does not read ONNX.
         (card.history, card.columns, card.config) = (History::Unknown, None, None);
         let mut metadata = card.to_metadata()?;

@@ -17,11 +17,13 @@ mod formats;
 #[cfg(feature = "gpu")]
 mod gpu;
 mod help;
+mod hub;
 mod lightning;
 #[cfg(target_os = "linux")]
 mod limits;
 mod machine;
 mod models;
+mod onnx;
 mod own_files;
 mod own_task;
 mod pixels;

@@ -59,7 +59,9 @@ pub(super) fn read(variant: &str, image_size: usize) -> Option<Described> {
 }
 
 fn convnext(spec: Spec, width: usize, depths: [usize; 4]) -> Model {
-    let make = Layers::new(spec).init(Init::Normal(0.02), Init::Normal(0.02), Init::Zeros).eps(1e-6);
+    let make = Layers::new(spec)
+        .init(Init::Normal(0.02), Init::Normal(0.02), Init::Zeros)
+        .eps(1e-6);
     let add = |layers: Sequential, name, ins, outs| match width < 96 {
         true => layers.with_named(name, make.conv(Conv2d::new(ins, outs))),
         false => layers.with_named(name, make.linear(ins, outs)),

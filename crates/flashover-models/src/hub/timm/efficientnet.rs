@@ -62,7 +62,12 @@ pub(super) fn read(variant: &str, image_size: usize) -> Option<Described> {
         "v2_s" => Plan::v2(SMALL),
         "v2_m" => Plan::v2(MEDIUM),
         "v2_l" => Plan::v2(LARGE),
-        size => Plan::v1(size.strip_prefix("_b")?.parse().ok().filter(|&it| it < SCALES.len())?),
+        size => Plan::v1(
+            size.strip_prefix("_b")?
+                .parse()
+                .ok()
+                .filter(|&it| it < SCALES.len())?,
+        ),
     };
     let from_tensorflow = own.is_some();
     Some(Described {
@@ -71,7 +76,11 @@ pub(super) fn read(variant: &str, image_size: usize) -> Option<Described> {
         build: Box::new(move |spec| {
             let make = Layers::new(spec).init(Init::KaimingFanOut, Init::Default, Init::Zeros);
             let make = make.eps(if from_tensorflow { 1e-3 } else { 1e-5 });
-            Builder { make, from_tensorflow }.net(&plan)
+            Builder {
+                make,
+                from_tensorflow,
+            }
+            .net(&plan)
         }),
     })
 }
@@ -85,12 +94,21 @@ impl Builder<'_> {
     fn conv(&self, shape: ConvShape) -> (Option<SamePadding>, Conv2d) {
         let kernel = shape.kernel;
         match self.from_tensorflow && shape.stride > 1 {
-            true => (Some(SamePadding { kernel }), self.make.conv(Conv2dBuilder::from(shape).padding(0))),
+            true => (
+                Some(SamePadding { kernel }),
+                self.make.conv(Conv2dBuilder::from(shape).padding(0)),
+            ),
             false => (None, self.make.conv(shape)),
         }
     }
 
-    fn unit(&self, layers: Sequential, names: [&str; 2], shape: ConvShape, activation: Activation) -> Sequential {
+    fn unit(
+        &self,
+        layers: Sequential,
+        names: [&str; 2],
+        shape: ConvShape,
+        activation: Activation,
+    ) -> Sequential {
         let (pad, conv) = self.conv(shape);
         let layers = layers.with_all(pad).with_named(names[0], conv);
         (layers.with_named(names[1], self.make.batch_norm(shape.outs))).activation(activation)
@@ -109,11 +127,25 @@ impl Builder<'_> {
         };
         let (layers, last) = match (stage.is_fused, wide > ins) {
             (true, false) => return self.unit(start, ["conv", "bn1"], full(stage.outs), Silu),
-            (true, true) => (self.unit(start, ["conv_exp", "bn1"], full(wide), Silu), ["conv_pwl", "bn2"]),
-            (false, false) => (excited(self.unit(start, ["conv_dw", "bn1"], depthwise, Silu)), ["conv_pw", "bn2"]),
+            (true, true) => (
+                self.unit(start, ["conv_exp", "bn1"], full(wide), Silu),
+                ["conv_pwl", "bn2"],
+            ),
+            (false, false) => (
+                excited(self.unit(start, ["conv_dw", "bn1"], depthwise, Silu)),
+                ["conv_pw", "bn2"],
+            ),
             (false, true) => {
-                let layers = self.unit(start, ["conv_pw", "bn1"], ConvShape::new(ins, wide, 1), Silu);
-                (excited(self.unit(layers, ["conv_dw", "bn2"], depthwise, Silu)), ["conv_pwl", "bn3"])
+                let layers = self.unit(
+                    start,
+                    ["conv_pw", "bn1"],
+                    ConvShape::new(ins, wide, 1),
+                    Silu,
+                );
+                (
+                    excited(self.unit(layers, ["conv_dw", "bn2"], depthwise, Silu)),
+                    ["conv_pwl", "bn3"],
+                )
             }
         };
         self.unit(layers, last, ConvShape::new(wide, stage.outs, 1), Identity)
@@ -123,9 +155,17 @@ impl Builder<'_> {
         let (pad, conv_stem) = self.conv(ConvShape::new(3, plan.stem, 3).stride(2));
         let (mut blocks, mut channels) = (Sequential::new(), plan.stem);
         for it in &plan.stages {
-            blocks = blocks.with(stage([channels, it.outs], [it.depth, it.stride], |ins, stride| {
-                shortcut_if(ins == it.outs && stride == 1, self.body(it, ins, stride), 0.0)
-            }));
+            blocks = blocks.with(stage(
+                [channels, it.outs],
+                [it.depth, it.stride],
+                |ins, stride| {
+                    shortcut_if(
+                        ins == it.outs && stride == 1,
+                        self.body(it, ins, stride),
+                        0.0,
+                    )
+                },
+            ));
             channels = it.outs;
         }
         Model::new(EfficientNet {

@@ -37,10 +37,16 @@ struct Input {
 pub(super) fn read(variant: &str, config: &Json) -> Read {
     let config: Config = parse(config)?;
     if let Some(key) = (config.model_args.keys()).find(|key| !HARMLESS.contains(&key.as_str())) {
-        return Err(format!("it is timm's {variant:?} with the argument {key:?}"));
+        return Err(format!(
+            "it is timm's {variant:?} with the argument {key:?}"
+        ));
     }
     let [channels, height, width] = config.pretrained_cfg.input_size.unwrap_or([3, 224, 224]);
-    expect("input_size", &[channels, height, width], &[[3, height, height]])?;
+    expect(
+        "input_size",
+        &[channels, height, width],
+        &[[3, height, height]],
+    )?;
     let given = config.model_args.get("img_size");
     let size = given.map_or(Ok(height), |size| parse(size.get(0).unwrap_or(size)))?;
     within("image size", size, 2048)?;
@@ -53,6 +59,10 @@ pub(super) fn read(variant: &str, config: &Json) -> Read {
         None => (vit::read(variant, size), "token"),
     };
     let described = described.ok_or_else(|| format!("it is timm's {variant:?}"))?;
-    expect("global_pool", &config.global_pool.as_deref().unwrap_or(pool), &[pool])?;
+    expect(
+        "global_pool",
+        &config.global_pool.as_deref().unwrap_or(pool),
+        &[pool],
+    )?;
     Ok(described)
 }

@@ -12,7 +12,8 @@ pub(super) fn read(variant: &str, image_size: usize) -> Option<Described> {
     let (name, groups, width) = if let Some(name) = name.strip_prefix("resnext") {
         let (name, groups) = name.strip_suffix('d')?.split_once('_')?;
         let (groups, width) = groups.split_once('x')?;
-        let [groups, width] = [groups, width].map(|it| it.parse().ok().filter(|it| (1..=64).contains(it)));
+        let [groups, width] =
+            [groups, width].map(|it| it.parse().ok().filter(|it| (1..=64).contains(it)));
         (name, groups?, width?)
     } else if let Some(name) = name.strip_prefix("wide_resnet") {
         (name.strip_suffix("_2")?, 1, 128)

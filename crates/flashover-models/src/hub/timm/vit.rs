@@ -23,7 +23,11 @@ impl Network for Vit {
         let tokens = (with_class_token(&patches, &self.cls_token) + positions).apply(&self.blocks);
         let features = class_token(&tokens).apply(&self.norm);
         let logits = features.apply(&self.head);
-        Outputs::new([patch_map(&tokens, &patches).apply(&self.norm)], features, logits)
+        Outputs::new(
+            [patch_map(&tokens, &patches).apply(&self.norm)],
+            features,
+            logits,
+        )
     }
 
     fn head(&self) -> Option<&Linear> {
@@ -77,8 +81,14 @@ pub(super) fn read(variant: &str, image_size: usize) -> Option<Described> {
     let is_scaled = end == "dinov2";
     (is_scaled || end.parse::<usize>().is_ok()).then_some(())?;
     let build = move |spec: Spec| {
-        let make = Layers::new(spec).init(Init::Default, Init::Normal(0.02), Init::Zeros).eps(1e-6);
-        let scale = || is_scaled.then(|| LayerScale { gamma: make.filled([channels], 1e-5) });
+        let make = Layers::new(spec)
+            .init(Init::Default, Init::Normal(0.02), Init::Zeros)
+            .eps(1e-6);
+        let scale = || {
+            is_scaled.then(|| LayerScale {
+                gamma: make.filled([channels], 1e-5),
+            })
+        };
         let block = |_| Block {
             norm1: make.layer_norm(channels),
             attn: SelfAttention {

@@ -104,15 +104,27 @@ pub(super) fn read(config: &Json) -> Read {
 fn resnet(spec: Spec, config: &Config) -> Model {
     let make = Layers::new(spec).init(Init::KaimingFanOut, Init::Default, Init::Default);
     let unit = |shape, activation| {
-        make.add_unit(Sequential::new(), ["convolution", "normalization"], shape, activation)
+        make.add_unit(
+            Sequential::new(),
+            ["convolution", "normalization"],
+            shape,
+            activation,
+        )
     };
     let (mut stages, mut channels) = (Sequential::new(), config.embedding_size);
-    let embedder = named("embedder", unit(ConvShape::new(3, channels, 7).stride(2), Relu));
+    let embedder = named(
+        "embedder",
+        unit(ConvShape::new(3, channels, 7).stride(2), Relu),
+    );
     for (index, (&depth, &outs)) in config.depths.iter().zip(&config.hidden_sizes).enumerate() {
         let stride = 1 + usize::from(index > 0 || config.downsample_in_first_stage);
         let blocks = stage([channels, outs], [depth, stride], |ins, stride| {
             let (narrow, shortcut) = (outs / 4, ConvShape::new(ins, outs, 1).stride(stride));
-            let [first, second] = if config.downsample_in_bottleneck { [stride, 1] } else { [1, stride] };
+            let [first, second] = if config.downsample_in_bottleneck {
+                [stride, 1]
+            } else {
+                [1, stride]
+            };
             let layer = match &*config.layer_type {
                 "basic" => vec![
                     unit(ConvShape::new(ins, outs, 3).stride(stride), Relu),

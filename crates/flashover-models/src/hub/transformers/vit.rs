@@ -64,7 +64,11 @@ impl Network for Classifier {
     fn forward(&self, images: Value) -> Outputs {
         let net = (self.vit.as_ref().or(self.dinov2.as_ref())).expect("there is a backbone");
         let patches = images.apply(&net.embeddings.patch_embeddings);
-        let positions = resampled(&net.embeddings.position_embeddings, &patches, Filter::Bicubic);
+        let positions = resampled(
+            &net.embeddings.position_embeddings,
+            &patches,
+            Filter::Bicubic,
+        );
         let tokens = with_class_token(&patches, &net.embeddings.cls_token) + positions;
         let tokens = tokens.apply(&net.encoder);
         let map = patch_map(&tokens, &patches).apply(&net.layernorm);
@@ -110,8 +114,15 @@ struct Dinov2Block {
 
 impl Forward for Dinov2Block {
     fn forward(&self, x: Value) -> Value {
-        let x = x.apply(&self.norm1).apply(&self.attention).apply(&self.layer_scale1) + x;
-        x.apply(&self.norm2).apply(&self.mlp).apply(&self.layer_scale2) + x
+        let x = x
+            .apply(&self.norm1)
+            .apply(&self.attention)
+            .apply(&self.layer_scale1)
+            + x;
+        x.apply(&self.norm2)
+            .apply(&self.mlp)
+            .apply(&self.layer_scale2)
+            + x
     }
 }
 
@@ -144,10 +155,24 @@ impl Forward for SplitAttention {
 pub(super) fn read(config: &Json, kind: Kind) -> Read {
     let (config, is_dino): (Config, _) = (parse(config)?, kind == Kind::Dinov2);
     expect("num_channels", &config.num_channels.unwrap_or(3), &[3])?;
-    expect("hidden_act", &config.hidden_act.as_deref().unwrap_or("gelu"), &["gelu"])?;
-    expect("use_swiglu_ffn", &config.use_swiglu_ffn.unwrap_or(false), &[false])?;
-    let (channels, size) = (config.hidden_size.unwrap_or(768), config.image_size.unwrap_or(224));
-    let (depth, heads) = (config.num_hidden_layers.unwrap_or(12), config.num_attention_heads.unwrap_or(12));
+    expect(
+        "hidden_act",
+        &config.hidden_act.as_deref().unwrap_or("gelu"),
+        &["gelu"],
+    )?;
+    expect(
+        "use_swiglu_ffn",
+        &config.use_swiglu_ffn.unwrap_or(false),
+        &[false],
+    )?;
+    let (channels, size) = (
+        config.hidden_size.unwrap_or(768),
+        config.image_size.unwrap_or(224),
+    );
+    let (depth, heads) = (
+        config.num_hidden_layers.unwrap_or(12),
+        config.num_attention_heads.unwrap_or(12),
+    );
     let patch = config.patch_size.unwrap_or(if is_dino { 14 } else { 16 });
     let hidden = match kind {
         Kind::Vit => config.intermediate_size.unwrap_or(3072),
@@ -159,17 +184,27 @@ pub(super) fn read(config: &Json, kind: Kind) -> Read {
     within("`image_size`", size, 2048)?;
     within("`patch_size`", patch, size)?;
     if !channels.is_multiple_of(heads) {
-        return Err(format!("its {heads} heads do not divide its {channels} channels"));
+        return Err(format!(
+            "its {heads} heads do not divide its {channels} channels"
+        ));
     }
     let tokens = (size / patch).pow(2) + 1;
     let per_channel = depth * (4 * channels + 2 * hidden) + tokens + 3 * patch * patch;
-    within("number of parameters", channels * per_channel, MOST_PARAMETERS)?;
+    within(
+        "number of parameters",
+        channels * per_channel,
+        MOST_PARAMETERS,
+    )?;
 
     let mut classes = config.architectures.iter().flatten();
     let reads_patches = classes.any(|class| class == "Dinov2ForImageClassification");
     let build = move |spec: Spec| {
         let make = Layers::new(spec).init(Init::Normal(0.02), Init::Normal(0.02), Init::Zeros);
-        let make = make.eps(config.layer_norm_eps.unwrap_or(if is_dino { 1e-6 } else { 1e-12 }));
+        let make = make.eps(
+            config
+                .layer_norm_eps
+                .unwrap_or(if is_dino { 1e-6 } else { 1e-12 }),
+        );
         let dense = |ins, outs| named("dense", make.linear(ins, outs));
         let attention = || {
             let [query, key, value] = [(); 3].map(|()| match config.qkv_bias {
@@ -177,8 +212,16 @@ pub(super) fn read(config: &Json, kind: Kind) -> Read {
                 _ => make.linear(channels, channels),
             });
             let attention = Attention::new(heads);
-            named("attention", SplitAttention { query, key, value, attention })
-                .with_named("output", dense(channels, channels))
+            named(
+                "attention",
+                SplitAttention {
+                    query,
+                    key,
+                    value,
+                    attention,
+                },
+            )
+            .with_named("output", dense(channels, channels))
         };
         let scale = || LayerScale {
             lambda1: make.filled([channels], config.layerscale_value.unwrap_or(1.0)),
@@ -202,7 +245,8 @@ pub(super) fn read(config: &Json, kind: Kind) -> Read {
                 layer_scale2: scale(),
             }),
         });
-        let mask_token = || Buffer::new(Tensor::zeros([1, channels], spec.device).without_autodiff());
+        let mask_token =
+            || Buffer::new(Tensor::zeros([1, channels], spec.device).without_autodiff());
         let backbone = Some(Backbone {
             embeddings: Embeddings {
                 patch_embeddings: named("projection", make.conv(patches(3, channels, patch))),
@@ -213,7 +257,11 @@ pub(super) fn read(config: &Json, kind: Kind) -> Read {
             encoder: named("layer", blocks),
             layernorm: make.layer_norm(channels),
         });
-        let (vit, dinov2) = if is_dino { (None, backbone) } else { (backbone, None) };
+        let (vit, dinov2) = if is_dino {
+            (None, backbone)
+        } else {
+            (backbone, None)
+        };
         Model::new(Classifier {
             vit,
             dinov2,
@@ -221,7 +269,11 @@ pub(super) fn read(config: &Json, kind: Kind) -> Read {
             reads_patches,
         })
     };
-    let name = if is_dino { "transformers_dinov2" } else { "transformers_vit" };
+    let name = if is_dino {
+        "transformers_dinov2"
+    } else {
+        "transformers_vit"
+    };
     Ok(Described {
         family: Family::new(name, &["classifier"]).size_step(patch),
         image_size: size / patch * patch,

@@ -61,12 +61,7 @@ impl Product {
     }
 
     /// The node with a bias at most. It may measure its output.
-    fn run(
-        self,
-        mut call: Call,
-        measures: bool,
-        prepared: Option<&Derived<Prepared>>,
-    ) -> Done {
+    fn run(self, mut call: Call, measures: bool, prepared: Option<&Derived<Prepared>>) -> Done {
         let (input, bias) = (call.take(INPUT), call.maybe(BIAS));
         let shape = call.node.shape.clone();
         let output = with_type!(input.is_bf16(), |E| {
@@ -174,7 +169,8 @@ impl Cpu {
         let product = Product {
             geometry,
             half: self.half,
-            input_norm: (op.input_norm.as_ref()).map(|it| self.normalizer(&mut call, it, INPUT_NORM)),
+            input_norm: (op.input_norm.as_ref())
+                .map(|it| self.normalizer(&mut call, it, INPUT_NORM)),
             pitch: match call.graph[call.node.operand(INPUT)].op {
                 op::Op::Append { channels, .. } if channels > geometry.input[3] => Some(channels),
                 _ => None,
@@ -204,7 +200,10 @@ impl Cpu {
         let (input, residual) = (call.take(INPUT), call.maybe(RESIDUAL));
         let (expansion, moments) = {
             let len = input.shape().num_elements();
-            let (flops, bytes) = (2 * len * geometry.input[3], 2 * len * call.node.dtype.size());
+            let (flops, bytes) = (
+                2 * len * geometry.input[3],
+                2 * len * call.node.dtype.size(),
+            );
             let describe = || Op::new("batch_moments", [geometry.input]).forward(flops, bytes);
             let _span = profile::op(describe);
             with_type!(input.is_bf16(), |E| {

@@ -67,3 +67,43 @@ impl Packed {
         Dense::new(values, self.shape.clone())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use burn::tensor::{Device, Tensor};
+
+    use super::*;
+    use crate::graph::{Value, eager};
+    use crate::layers::*;
+    use crate::precision::Precision;
+
+    #[test]
+    fn under_mixed_precision_no_operation_keeps_an_activation_whole() {
+        let device = Device::flex().autodiff();
+        let conv = Conv2d::new(6, 6).bias(false).init(&device);
+        let norm = BatchNorm2d::new(6).init(&device);
+        let factors = Tensor::<1>::ones([6], &device).require_grad();
+        let operations: [&dyn Fn(Value) -> Value; 11] = [
+            &|x| x.apply(&conv),
+            &|x| x.apply(&norm),
+            &|x| x.apply(&norm).relu().apply(&conv),
+            &|x| x.apply(&norm).relu().apply(&MaxPool2d::new(2)),
+            &|x| x.apply(&ConvTranspose2d::new(6, 3).init(&device)),
+            &|x| x.apply(&Linear::new(6, 3).init(&device)),
+            &|x| x.apply(&LayerNorm::new(6).init(&device)),
+            &|x| x.apply(&GroupNorm::new(2, 6).init(&device)),
+            &|x| x.gelu(),
+            &|x| &x * x.lift(factors.clone()),
+            &|x| x.apply(&Attention::new(1)),
+        ];
+        for (index, operation) in operations.iter().enumerate() {
+            for &precision in Precision::ALL {
+                let _entered = precision.enter();
+                let input = Tensor::<4>::ones([2, 4, 4, 6], &device).require_grad() * 2.0;
+                let values = Dense::of(input.clone());
+                let _graph: Tensor<4> = eager(operation(Value::input(input)));
+                assert_eq!(values.is_unique(), precision != Precision::F32, "{index}");
+            }
+        }
+    }
+}

@@ -13,13 +13,19 @@ pub(super) fn embed(mut call: Call) -> Done {
     for index in &indices {
         output.extend_from_slice(&table.values()[index * len..][..len]);
     }
-    done(Dense::new(output, call.node.shape.clone()), move |upstream| {
-        let mut sums = vec![0.0; rows * len];
-        for (index, grad) in indices.iter().zip(upstream.grad.values.values().chunks(len)) {
-            (sums[index * len..].iter_mut().zip(grad)).for_each(|(sum, grad)| *sum += grad);
-        }
-        [None, Some(Dense::new(sums, [rows, len]))]
-    })
+    done(
+        Dense::new(output, call.node.shape.clone()),
+        move |upstream| {
+            let mut sums = vec![0.0; rows * len];
+            for (index, grad) in indices
+                .iter()
+                .zip(upstream.grad.values.values().chunks(len))
+            {
+                (sums[index * len..].iter_mut().zip(grad)).for_each(|(sum, grad)| *sum += grad);
+            }
+            [None, Some(Dense::new(sums, [rows, len]))]
+        },
+    )
 }
 
 pub(super) fn cross_entropy(mut call: Call) -> Done {
@@ -27,8 +33,9 @@ pub(super) fn cross_entropy(mut call: Call) -> Done {
     let classes = logits.shape()[1];
     let loss = |targets| flashover_kernels::cross_entropy(logits.values(), classes, targets);
     let labels = (targets.shape().rank() == 1).then(|| {
-        (targets.clone().indices(classes))
-            .unwrap_or_else(|label| panic!("cross_entropy got the label {label} for {classes} classes"))
+        (targets.clone().indices(classes)).unwrap_or_else(|label| {
+            panic!("cross_entropy got the label {label} for {classes} classes")
+        })
     });
     let (loss, mut slope) = match &labels {
         Some(labels) => loss(Targets::Classes(labels)),

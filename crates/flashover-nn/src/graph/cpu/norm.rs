@@ -7,7 +7,9 @@ use flashover_kernels::{GroupNorm, Isa, LayerNorm, Moments, Norm, NormGrads, wit
 use flashover_profile::{self as profile, Op};
 
 use super::{Call, Cpu, Dense, Done, Kept, done};
-use crate::graph::op::{BIAS, BatchNorm, INPUT, INPUT_NORM, RESIDUAL, Statistics, WEIGHT, unbiased};
+use crate::graph::op::{
+    BIAS, BatchNorm, INPUT, INPUT_NORM, RESIDUAL, Statistics, WEIGHT, unbiased,
+};
 use crate::layers::Buffer;
 use crate::parallel::Joint;
 
@@ -37,9 +39,14 @@ pub(super) fn parameter_grads(grads: NormGrads) -> [Option<Dense>; 2] {
 
 impl Normalizer {
     /// With the running statistics, taking in the bias of the layer before it.
-    pub(super) fn fixed(op: &BatchNorm, [weight, bias]: [Dense; 2], bias_before: Option<Dense>) -> Self {
+    pub(super) fn fixed(
+        op: &BatchNorm,
+        [weight, bias]: [Dense; 2],
+        bias_before: Option<Dense>,
+    ) -> Self {
         let statistics = &op.statistics;
-        let [mean, variance] = [&statistics.mean, &statistics.variance].map(|it| Dense::of(it.get()));
+        let [mean, variance] =
+            [&statistics.mean, &statistics.variance].map(|it| Dense::of(it.get()));
         let make = || {
             let [mut mean, variance] = [&mean, &variance].map(|it| it.values().to_vec());
             let biases = bias_before.iter().flat_map(Dense::values);

@@ -24,7 +24,11 @@ pub(super) fn zeros<E: Stored>(shape @ [images, height, width, channels]: [usize
 
 fn part(whole: &Dense, axis: usize, range: Range<usize>) -> Channels<'_> {
     let [_, len, inner] = around(&whole.shape(), axis);
-    Of(whole.values(), len * inner, range.start * inner..range.end * inner)
+    Of(
+        whole.values(),
+        len * inner,
+        range.start * inner..range.end * inner,
+    )
 }
 
 /// `parts` as a tensor that differs from `like` only along `axis`.
@@ -122,7 +126,9 @@ pub(super) fn append(mut call: Call, channels: usize, measures: bool) -> Done {
 pub(super) fn reshape(mut call: Call) -> Done {
     let shape = call.shape(INPUT).clone();
     let output = call.take(INPUT).reshape(call.node.shape.clone());
-    done(output, |upstream| [Some(upstream.grad.values.reshape(shape))])
+    done(output, |upstream| {
+        [Some(upstream.grad.values.reshape(shape))]
+    })
 }
 
 pub(super) fn permute(mut call: Call, axes: &[usize]) -> Done {

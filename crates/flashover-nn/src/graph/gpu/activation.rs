@@ -24,14 +24,21 @@ impl Gpu {
         }
     }
 
-    fn activate_as<const D: usize>(&self, call: &Call, input: Tensor<D>, activation: Activation) -> Done {
+    fn activate_as<const D: usize>(
+        &self,
+        call: &Call,
+        input: Tensor<D>,
+        activation: Activation,
+    ) -> Done {
         let output = apply(activation, input.clone());
         // The next layer keeps the output anyway.
         let known = match activation.is_known_by_output() {
             true => self.round(output.clone()),
             false => self.round(input),
         };
-        call.done(output, move |grad| [given(input_grad(activation, widen(known), grad))])
+        call.done(output, move |grad| {
+            [given(input_grad(activation, widen(known), grad))]
+        })
     }
 }
 

@@ -15,7 +15,9 @@ impl Gpu {
         let attention = op.kernel(call.shape(INPUT), scales.is_some());
         let qkv = call.take_as(INPUT, layers::Attention::as_images(call.shape(INPUT)));
         let same = || Tensor::full([attention.heads], op.factor(&attention), &self.device);
-        let scales = scales.unwrap_or_else(same).reshape([1, attention.heads, 1, 1]);
+        let scales = scales
+            .unwrap_or_else(same)
+            .reshape([1, attention.heads, 1, 1]);
         let windows = Windows::new(&attention, &qkv);
         let part = |index: usize| {
             let channels = attention.heads * attention.head_len;

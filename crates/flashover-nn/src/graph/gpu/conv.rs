@@ -42,12 +42,18 @@ impl Gpu {
     fn products(&self, call: &mut Call, window: Window) -> Products {
         Products {
             weight: self.round(call.take::<4>(WEIGHT)).permute([3, 2, 0, 1]),
-            options: ConvOptions::new(window.stride, window.padding, window.dilation, window.groups),
+            options: ConvOptions::new(
+                window.stride,
+                window.padding,
+                window.dilation,
+                window.groups,
+            ),
         }
     }
 
     pub(super) fn conv(&self, mut call: Call, window: Window) -> Done {
-        let [wants_input, wants_weight, wants_bias] = [INPUT, WEIGHT, BIAS].map(|it| call.wants(it));
+        let [wants_input, wants_weight, wants_bias] =
+            [INPUT, WEIGHT, BIAS].map(|it| call.wants(it));
         let products = self.products(&mut call, window);
         let input = to_channels_first(self.round(call.take(INPUT)));
         let output = plus_bias(products.output(input.clone()), call.maybe(BIAS));
@@ -76,13 +82,19 @@ impl Gpu {
     }
 
     pub(super) fn linear(&self, mut call: Call) -> Done {
-        let [wants_input, wants_weight, wants_bias] = [INPUT, WEIGHT, BIAS].map(|it| call.wants(it));
-        let ([first, others, outs], [ins, _]) = (as_rows(&call.node.shape), call.shape(WEIGHT).dims());
+        let [wants_input, wants_weight, wants_bias] =
+            [INPUT, WEIGHT, BIAS].map(|it| call.wants(it));
+        let ([first, others, outs], [ins, _]) =
+            (as_rows(&call.node.shape), call.shape(WEIGHT).dims());
         let input = self.round(call.take_as(INPUT, [first * others, ins]));
         let weight = self.round(call.take::<2>(WEIGHT));
-        let output = plus_bias(widen(input.clone().matmul(weight.clone())), call.maybe(BIAS));
+        let output = plus_bias(
+            widen(input.clone().matmul(weight.clone())),
+            call.maybe(BIAS),
+        );
         call.done(output, move |grad| {
-            let of_bias = wants_bias.then(|| channel_sums(grad.clone().reshape([first, others, outs])));
+            let of_bias =
+                wants_bias.then(|| channel_sums(grad.clone().reshape([first, others, outs])));
             let grad = grad.cast(input.dtype());
             let of_weight = wants_weight.then(|| widen(input.transpose().matmul(grad.clone())));
             let of_input = wants_input.then(|| widen(grad.matmul(weight.transpose())));

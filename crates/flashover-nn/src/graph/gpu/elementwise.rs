@@ -10,7 +10,9 @@ use crate::graph::shapes::with_rank;
 
 pub(super) fn tanh(mut call: Call) -> Done {
     let output = call.take_as(INPUT, [call.node.shape.num_elements()]).tanh();
-    call.done(output.clone(), |grad| [given(grad * (1.0 - output.square()))])
+    call.done(output.clone(), |grad| {
+        [given(grad * (1.0 - output.square()))]
+    })
 }
 
 /// The second operand with the first one's rank, and its own shape.

@@ -9,7 +9,8 @@ use crate::graph::op::{INPUT, WEIGHT};
 
 pub(super) fn embed(mut call: Call) -> Done {
     let flat = call.shape(INPUT).clone().flatten();
-    let indices = Tensor::<1, Int>::from_dispatch(Dispatch::int_reshape(call.take_any(INPUT), flat));
+    let indices =
+        Tensor::<1, Int>::from_dispatch(Dispatch::int_reshape(call.take_any(INPUT), flat));
     let table = call.take::<2>(WEIGHT);
     let shape = table.shape();
     call.done(table.select(0, indices.clone()), |grad| {

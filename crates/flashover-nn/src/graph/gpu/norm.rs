@@ -36,7 +36,8 @@ impl Gpu {
             source: Source::Input,
         };
         let joined = self.replica.as_ref().and_then(|replica| {
-            let [mean, variance] = [&own.mean, &own.variance].map(|it| it.to_data().iter().collect());
+            let [mean, variance] =
+                [&own.mean, &own.variance].map(|it| it.to_data().iter().collect());
             let own = flashover_kernels::Moments { mean, variance };
             Joint::measure(replica, &own, pixels as usize)
         });
@@ -55,7 +56,13 @@ impl Gpu {
 
     /// Those that `op` uses for `input`. The running statistics take in the batch's.
     fn moments(&self, op: &BatchNorm, input: &Tensor<4>) -> Moments {
-        let Statistics { mean, variance, batches, momentum, .. } = &*op.statistics;
+        let Statistics {
+            mean,
+            variance,
+            batches,
+            momentum,
+            ..
+        } = &*op.statistics;
         match op.uses_batch.then(|| self.measure(input.clone())) {
             Some((batch, pixels @ 2..)) => {
                 let (share, factor) = (*momentum, momentum * unbiased(pixels));
@@ -76,13 +83,19 @@ impl Gpu {
         let (input, residual) = (call.take::<4>(INPUT), call.maybe::<4>(RESIDUAL));
         let [weight, bias] = [WEIGHT, BIAS].map(|place| call.take::<1>(place).unsqueeze::<4>());
         let (moments, activation) = (self.moments(op, &input), op.activation);
-        let (mean, variance) = (moments.mean.unsqueeze::<4>(), moments.variance.unsqueeze::<4>());
+        let (mean, variance) = (
+            moments.mean.unsqueeze::<4>(),
+            moments.variance.unsqueeze::<4>(),
+        );
         let inverse_std = (variance + op.statistics.epsilon).sqrt().recip();
         let scale = weight * inverse_std.clone();
         let normed = (input.clone() - mean.clone()) * scale.clone() + bias.clone();
         let has_residual = residual.is_some();
         let output = apply(activation, residual.into_iter().fold(normed, Tensor::add));
-        let (input, kept) = (self.round(input), has_residual.then(|| self.round(output.clone())));
+        let (input, kept) = (
+            self.round(input),
+            has_residual.then(|| self.round(output.clone())),
+        );
         call.done(output, move |grad| {
             let (pixels, centred) = (pixels(&grad), widen(input) - mean);
             let known = kept.map_or_else(|| centred.clone() * scale.clone() + bias, widen);

@@ -22,12 +22,15 @@ pub(super) fn pool(mut call: Call, op: &Pooling) -> Done {
         (PoolWindows::Adaptive(size), Reduction::Average) => {
             let input = to_channels_first(input);
             let (shape, device) = (input.shape(), input.device());
-            call.done(to_channels_last(adaptive_avg_pool2d(input, size)), move |grad| {
-                let like = Tensor::<4>::empty(shape, &device);
-                let [like, grad] = [like, to_channels_first(grad)].map(Tensor::into_dispatch);
-                let of_input = Dispatch::adaptive_avg_pool2d_backward(like, grad);
-                [given(to_channels_last(Tensor::from_dispatch(of_input)))]
-            })
+            call.done(
+                to_channels_last(adaptive_avg_pool2d(input, size)),
+                move |grad| {
+                    let like = Tensor::<4>::empty(shape, &device);
+                    let [like, grad] = [like, to_channels_first(grad)].map(Tensor::into_dispatch);
+                    let of_input = Dispatch::adaptive_avg_pool2d_backward(like, grad);
+                    [given(to_channels_last(Tensor::from_dispatch(of_input)))]
+                },
+            )
         }
         (PoolWindows::Adaptive([height, width]), Reduction::Max) => {
             let (narrower, back_across) = largest_along(input, 2, width);
@@ -45,45 +48,45 @@ fn sliding(call: &Call, input: Tensor<4>, axes: [Sliding; 2], reduction: Reducti
     ];
     let (ceil_mode, count_padding) = (axes[0].ceil_mode, axes[0].count_padding);
     let input = to_channels_first(input);
-        let (output, places) = match reduction {
-            Reduction::Max => {
-                let options = MaxPoolOptions::new(kernel)
-                    .with_stride(stride)
-                    .with_padding(padding)
-                    .with_dilation(dilation)
-                    .with_ceil_mode(ceil_mode);
-                let (output, places) = max_pool2d_with_indices(input.clone(), options);
-                (output, Some(places))
-            }
-            Reduction::Average => {
-                let options = AvgPoolOptions::new(kernel)
-                    .with_stride(stride)
-                    .with_padding(padding)
-                    .with_count_include_pad(count_padding)
-                    .with_ceil_mode(ceil_mode);
-                (avg_pool2d(input.clone(), options), None)
-            }
+    let (output, places) = match reduction {
+        Reduction::Max => {
+            let options = MaxPoolOptions::new(kernel)
+                .with_stride(stride)
+                .with_padding(padding)
+                .with_dilation(dilation)
+                .with_ceil_mode(ceil_mode);
+            let (output, places) = max_pool2d_with_indices(input.clone(), options);
+            (output, Some(places))
+        }
+        Reduction::Average => {
+            let options = AvgPoolOptions::new(kernel)
+                .with_stride(stride)
+                .with_padding(padding)
+                .with_count_include_pad(count_padding)
+                .with_ceil_mode(ceil_mode);
+            (avg_pool2d(input.clone(), options), None)
+        }
+    };
+    let (shape, device) = (input.shape(), input.device());
+    call.done(to_channels_last(output), move |grad| {
+        // Burn only looks at the input's shape, so the input need not be kept.
+        let (like, grad) = (Tensor::empty(shape, &device), to_channels_first(grad));
+        let of_input = match places {
+            Some(places) => max_pool2d_with_indices_backward(
+                like, kernel, stride, padding, dilation, ceil_mode, grad, places,
+            ),
+            None => avg_pool2d_backward(
+                like,
+                grad,
+                kernel,
+                stride,
+                padding,
+                count_padding,
+                ceil_mode,
+            ),
         };
-        let (shape, device) = (input.shape(), input.device());
-        call.done(to_channels_last(output), move |grad| {
-            // Burn only looks at the input's shape, so the input need not be kept.
-            let (like, grad) = (Tensor::empty(shape, &device), to_channels_first(grad));
-            let of_input = match places {
-                Some(places) => max_pool2d_with_indices_backward(
-                    like, kernel, stride, padding, dilation, ceil_mode, grad, places,
-                ),
-                None => avg_pool2d_backward(
-                    like,
-                    grad,
-                    kernel,
-                    stride,
-                    padding,
-                    count_padding,
-                    ceil_mode,
-                ),
-            };
-            [given(to_channels_last(of_input))]
-        })
+        [given(to_channels_last(of_input))]
+    })
 }
 
 /// The largest value in each of `count` windows along `axis`, with the backward pass. Burn has no
@@ -96,14 +99,18 @@ fn largest_along(
     let (whole, device) = (input.dims(), input.device());
     let [outer, len, inner] = around(&whole, axis);
     let (taps, widest) = adaptive_places(len, count);
-    let (taps, windows) = (places(taps.into_iter(), &device), [outer * count, widest, inner]);
+    let (taps, windows) = (
+        places(taps.into_iter(), &device),
+        [outer * count, widest, inner],
+    );
     let gathered = input.reshape([outer, len, inner]).select(1, taps.clone());
     let (largest, winners) = gathered.reshape(windows).max_dim_with_indices(1);
     let mut shape = whole;
     shape[axis] = count;
     (largest.reshape(shape), move |grad: Tensor<4>| {
         let grad = grad.reshape([outer * count, 1, inner]);
-        let of_taps = Tensor::zeros(windows, &device).scatter(1, winners, grad, IndexingUpdateOp::Add);
+        let of_taps =
+            Tensor::zeros(windows, &device).scatter(1, winners, grad, IndexingUpdateOp::Add);
         let of_taps = of_taps.reshape([outer, count * widest, inner]);
         let zeros = Tensor::zeros([outer, len, inner], &device);
         (zeros.select_assign(1, taps, of_taps, IndexingUpdateOp::Add)).reshape(whole)

@@ -60,5 +60,7 @@ pub(super) fn permute(mut call: Call, axes: &[usize]) -> Done {
 pub(super) fn shuffle(mut call: Call, groups: usize) -> Done {
     let [pixels, channels, _] = around(&call.node.shape, call.node.shape.rank() - 1);
     let grouped = call.take_as(INPUT, [pixels, groups, channels / groups]);
-    call.done(grouped.swap_dims(1, 2), |grad| [given(grad.swap_dims(1, 2))])
+    call.done(grouped.swap_dims(1, 2), |grad| {
+        [given(grad.swap_dims(1, 2))]
+    })
 }

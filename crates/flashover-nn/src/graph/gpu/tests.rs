@@ -4,9 +4,10 @@ use burn::module::{Module, Param};
 use burn::tensor::{Device, Int, Tensor};
 
 use crate::device::testing::{Results, assert_agrees, on_gpu};
+use crate::graph::{Filter, Value, eager};
 use crate::layers::*;
+use crate::ops;
 use crate::ops::Activation::*;
-use crate::ops::{self, Attention, Scores};
 use crate::precision::Precision;
 use crate::random;
 use crate::state::Weights;
@@ -170,30 +171,98 @@ fn pools_agree() {
 #[test]
 fn rearranging_agrees() {
     check_op("channels", [2, 3, 1, 6], |input| {
-        let (first, second) = ops::fork(input);
-        let part = ops::select_channels(first.clone(), 1..4);
-        let parts = vec![part, ops::add(first, second)];
+        let part = ops::select_channels(input.clone(), 1..4);
+        let parts = vec![part, ops::add(input.clone(), input)];
         ops::shuffle_channels(ops::concat_channels(parts), 3)
     });
-    let build = |device: &_| parameter([2, 6], device);
-    check("gate", [2, 3, 1, 6], build, |factors, input| {
-        ops::gate(input.clone(), factors.val(), Some(input))
+    let build = |device: &_| parameter([1, 2, 15], device);
+    check("tokens", [2, 3, 5, 4], build, |token, input| {
+        let x = Value::input(input);
+        let rows = x.permute([0, 3, 1, 2]).reshape([2, 4, 15]);
+        let joined = Value::concat([x.parameter(token), rows], 1);
+        eager::<3>(joined.pad(2, [1, 2]).slice(1, 1..5).tanh())
     });
 }
 
 #[test]
-fn attention_agrees() {
-    check_op("global", [2, 1, 5, 18], |qkv| {
-        Attention::Global.forward(qkv, 2, Scores::Dot(0.5), None)
-    });
-    let build = |device: &_| (parameter([2], device), parameter([2, 4, 4], device));
-    for attention in [Attention::ShiftedWindows(2), Attention::Grid(2)] {
+fn sums_and_products_agree_however_they_broadcast() {
+    for shape in [
+        [2, 3, 4, 6],
+        [2, 1, 1, 6],
+        [1, 1, 1, 6],
+        [2, 1, 1, 1],
+        [1, 3, 1, 6],
+        [1, 3, 4, 6],
+    ] {
+        let build = |device: &_| (parameter(shape, device), parameter(shape, device));
         check(
-            &format!("{attention:?}"),
+            &format!("{shape:?}"),
+            [2, 3, 4, 6],
+            build,
+            |(a, b), input| {
+                let x = Value::input(input);
+                eager::<4>((&x + x.parameter(a)) * x.parameter(b) + &x * 0.5)
+            },
+        );
+    }
+}
+
+#[test]
+fn the_layers_of_decoders_agree() {
+    let shape = [2, 5, 3, 6];
+    let odd = ConvTranspose2d::new(6, 9)
+        .kernel([3, 2])
+        .stride([3, 2])
+        .padding([2, 0]);
+    let odd = odd.output_padding([2, 1]).groups(3);
+    check(
+        "transpose",
+        shape,
+        |it| odd.init(it),
+        ConvTranspose2d::forward,
+    );
+    check(
+        "group norm",
+        shape,
+        |it| GroupNorm::new(2, 6).init(it),
+        GroupNorm::forward,
+    );
+    for filter in [
+        Filter::Nearest,
+        Filter::Bilinear,
+        Filter::BicubicAntialiased,
+    ] {
+        check_op("resize", shape, |it| {
+            eager::<4>(Value::input(it).resize([3, 7], filter))
+        });
+    }
+    check(
+        "embedding",
+        [2, 3, 5],
+        |it| Embedding::new(7, 5).init(it),
+        |table, input: Tensor<3>| {
+            table.forward(Tensor::from_data([[4, 0, 4], [2, 4, 6]], &input.device())) * input
+        },
+    );
+}
+
+#[test]
+fn attention_agrees() {
+    for causal in [false, true] {
+        let attention = Attention::new(2).scale(0.5).causal(causal);
+        check_op("whole", [2, 1, 5, 18], |qkv| attention.forward(qkv));
+    }
+    let build = |device: &_| (parameter([2], device), parameter([2, 4, 4], device));
+    for windows in [Windows::ShiftedSquares(2), Windows::Grid(2)] {
+        check(
+            &format!("{windows:?}"),
             [2, 4, 6, 18],
             build,
             |(scales, bias), qkv| {
-                attention.forward(qkv, 2, Scores::Cosine(scales.val()), Some(bias.val()))
+                let qkv = Value::input(qkv);
+                let (bias, scales) = (qkv.parameter(bias), qkv.parameter(scales));
+                let attention = Attention::new(2).windows(windows);
+                eager::<4>(attention.attend(&qkv, Some(&bias), Some(&scales)))
             },
         );
     }

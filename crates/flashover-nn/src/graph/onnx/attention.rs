@@ -19,7 +19,8 @@ impl Builder {
         let qkv = self.reorder(qkv, tokens);
         // Each is `[windows of all samples, heads, tokens, head_len]`.
         let [queries, keys, values] = [0, 1, 2].map(|part| {
-            let [start, end, axis] = [part * channels, (part + 1) * channels, 2].map(|it| self.indices([it]));
+            let [start, end, axis] =
+                [part * channels, (part + 1) * channels, 2].map(|it| self.indices([it]));
             let x = self.node("Slice", &[&qkv, &start, &end, &axis], []);
             let x = self.regroup(&x, &[len, heads, kernel.head_len]);
             let x = self.transpose(&x, &[0, 2, 1, 3]);
@@ -47,7 +48,11 @@ impl Builder {
         if let Some(regions) = &kernel.regions {
             let windows = tokens.len() / len;
             let apart = regions.chunks(len).flat_map(|regions| {
-                let row = move |query| regions.iter().map(move |key| f32::from(key != query) * -100.0);
+                let row = move |query| {
+                    regions
+                        .iter()
+                        .map(move |key| f32::from(key != query) * -100.0)
+                };
                 regions.iter().flat_map(row)
             });
             let apart = self.floats(apart.collect(), &[windows, 1, len, len]);

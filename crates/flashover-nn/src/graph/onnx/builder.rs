@@ -66,8 +66,8 @@ fn depends_on_batch(node: &Node) -> Error {
 
 impl Builder {
     pub(super) fn new((graph, leaves): Traced, (twin, twin_leaves): Traced) -> Result<Self> {
-        let [constants, twin_constants] =
-            [leaves, twin_leaves].map(|it| Vec::from_iter(it.into_iter().map(Dense::from_dispatch)));
+        let [constants, twin_constants] = [leaves, twin_leaves]
+            .map(|it| Vec::from_iter(it.into_iter().map(Dense::from_dispatch)));
         for (id, node) in graph.nodes.iter().enumerate() {
             let other = twin.nodes.get(id).filter(|it| it.inputs == node.inputs);
             let is_same = other.is_some_and(|other| match (&node.op, &other.op) {
@@ -78,7 +78,11 @@ impl Builder {
                     own.identity().is_of(others) || data(own) == data(others)
                 }
                 (Op::Reshape(own), Op::Reshape(others)) => {
-                    own.iter().zip(others.iter()).filter(|(a, b)| a != b).count() <= 1
+                    own.iter()
+                        .zip(others.iter())
+                        .filter(|(a, b)| a != b)
+                        .count()
+                        <= 1
                 }
                 (own, others) => own == others,
             });
@@ -107,7 +111,10 @@ impl Builder {
             return Err(Error::bad_input(cause));
         }
         (self.input, self.plain[0]) = (input.into(), Some(input.into()));
-        for id in graph.ids().filter(|&id| !matches!(graph[id].op, Op::Leaf(_))) {
+        for id in graph
+            .ids()
+            .filter(|&id| !matches!(graph[id].op, Op::Leaf(_)))
+        {
             match self.translate(id) {
                 Name::Plain(name) => self.plain[id] = Some(name),
                 Name::ChannelsFirst(name) => self.channels_first[id] = Some(name),
@@ -125,15 +132,22 @@ impl Builder {
     /// The length of each axis of a value, or `None` where it follows the batch.
     pub(super) fn lengths(&self, id: Id) -> Vec<Option<usize>> {
         let pairs = self.graph[id].shape.iter().zip(self.twin[id].shape.iter());
-        pairs.map(|(&own, &other)| (own == other).then_some(own)).collect()
+        pairs
+            .map(|(&own, &other)| (own == other).then_some(own))
+            .collect()
     }
 
     fn describe(&self, id: Id, name: &str) -> ValueInfoProto {
-        let lengths = self.lengths(id).into_iter().zip(self.graph[id].shape.iter());
+        let lengths = self
+            .lengths(id)
+            .into_iter()
+            .zip(self.graph[id].shape.iter());
         let dimension = |(fixed, &len): (Option<usize>, _)| Dimension {
             value: match fixed {
                 Some(len) => Some(dimension::Value::DimValue(len as i64)),
-                None => (len == self.graph[0].shape[0]).then(|| dimension::Value::DimParam("N".into())),
+                None => {
+                    (len == self.graph[0].shape[0]).then(|| dimension::Value::DimParam("N".into()))
+                }
             },
             denotation: None,
         };
@@ -171,7 +185,9 @@ impl Builder {
                 Attribute::Int(value) => (proto.i, kind) = (Some(value), AttributeType::Int),
                 Attribute::Ints(values) => (proto.ints, kind) = (values, AttributeType::Ints),
                 Attribute::Float(value) => (proto.f, kind) = (Some(value), AttributeType::Float),
-                Attribute::Text(text) => (proto.s, kind) = (Some(text.into()), AttributeType::String),
+                Attribute::Text(text) => {
+                    (proto.s, kind) = (Some(text.into()), AttributeType::String)
+                }
             }
             proto.set_type(kind);
             proto
@@ -189,7 +205,10 @@ impl Builder {
 
     pub(super) fn constant(&mut self, data: TensorData) -> String {
         let name = format!("constant_{}", self.proto.initializer.len());
-        let (dims, kind) = (data.shape().iter().map(|&it| it as i64), data_type(data.dtype()));
+        let (dims, kind) = (
+            data.shape().iter().map(|&it| it as i64),
+            data_type(data.dtype()),
+        );
         self.proto.initializer.push(TensorProto {
             dims: dims.collect(),
             data_type: Some(kind.into()),

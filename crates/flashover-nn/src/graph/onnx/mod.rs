@@ -176,19 +176,41 @@ mod tests {
             .with(Conv2d::new(3, 4).init(&device))
             .with(BatchNorm2d::new(4).init(&device))
             .activation(Relu);
-        let graph = (Onnx::of_images(&net, [5, 6], [0.5; 3], [0.2; 3]).unwrap().0.graph).unwrap();
+        let graph = (Onnx::of_images(&net, [5, 6], [0.5; 3], [0.2; 3])
+            .unwrap()
+            .0
+            .graph)
+            .unwrap();
         let types: Vec<_> = graph.node.iter().map(|node| node.op_type()).collect();
-        assert_eq!(types, ["Add", "Mul", "Conv", "BatchNormalization", "Relu", "Identity"]);
+        assert_eq!(
+            types,
+            [
+                "Add",
+                "Mul",
+                "Conv",
+                "BatchNormalization",
+                "Relu",
+                "Identity"
+            ]
+        );
     }
 
     #[test]
     fn weights_beyond_the_limit_lie_beside_the_model() {
         let (device, folder) = (Device::flex(), tempfile::tempdir().unwrap());
-        let (model, path) = (Linear::new(40, 30).init(&device), folder.path().join("m.onnx"));
+        let (model, path) = (
+            Linear::new(40, 30).init(&device),
+            folder.path().join("m.onnx"),
+        );
         let onnx = Onnx::new(&model, Tensor::<2>::zeros([1, 40], &device)).unwrap();
-        let weights = onnx.0.graph.as_ref().unwrap().initializer[0].raw_data.clone();
+        let weights = onnx.0.graph.as_ref().unwrap().initializer[0]
+            .raw_data
+            .clone();
         onnx.write_within(&path, 1000).unwrap();
-        assert_eq!(std::fs::read(folder.path().join("m.onnx.data")).ok(), weights);
+        assert_eq!(
+            std::fs::read(folder.path().join("m.onnx.data")).ok(),
+            weights
+        );
         assert!(path.metadata().unwrap().len() < 1000 && Onnx::is_export(&path));
     }
 
@@ -207,7 +229,12 @@ mod tests {
     fn a_graph_that_depends_on_the_batch_is_refused_with_its_line() {
         let linear = Linear::new(4, 2).init(&Device::flex());
         let example = Tensor::<2>::zeros([1, 4], &Device::flex());
-        let error = Onnx::new(&ScaledByBatch { linear }, example).unwrap_err().to_string();
-        assert!(error.contains("size of the batch") && error.contains(file!()), "{error}");
+        let error = Onnx::new(&ScaledByBatch { linear }, example)
+            .unwrap_err()
+            .to_string();
+        assert!(
+            error.contains("size of the batch") && error.contains(file!()),
+            "{error}"
+        );
     }
 }

@@ -45,7 +45,8 @@ impl Builder {
                 ChannelsFirst(self.node("BatchNormalization", &inputs, [epsilon]))
             }
             Op::LayerNorm { epsilon } => {
-                let [x, weight, bias] = [INPUT, WEIGHT, BIAS].map(|it| self.plain(node.operand(it)));
+                let [x, weight, bias] =
+                    [INPUT, WEIGHT, BIAS].map(|it| self.plain(node.operand(it)));
                 let attributes = [("epsilon", Float(*epsilon))];
                 Plain(self.node("LayerNormalization", &[&x, &weight, &bias], attributes))
             }
@@ -67,7 +68,8 @@ impl Builder {
                 this.node("Concat", parts, [("axis", Int(axes[*axis] as i64))])
             }),
             Op::Slice { axis, range } => self.in_any_layout(node, |this, x, axes| {
-                let [start, end, axis] = [range.start, range.end, axes[*axis]].map(|it| this.indices([it]));
+                let [start, end, axis] =
+                    [range.start, range.end, axes[*axis]].map(|it| this.indices([it]));
                 this.node("Slice", &[x[0], &start, &end, &axis], [])
             }),
             Op::Pad { axis, zeros } => self.in_any_layout(node, |this, x, axes| {
@@ -101,7 +103,11 @@ impl Builder {
                 let channels = node.shape[axes.len() - 1];
                 let order = (0..channels).map(|it| it % groups * (channels / groups) + it / groups);
                 let order = this.indices(order);
-                this.node("Gather", &[x[0], &order], [("axis", Int(axes[axes.len() - 1] as i64))])
+                this.node(
+                    "Gather",
+                    &[x[0], &order],
+                    [("axis", Int(axes[axes.len() - 1] as i64))],
+                )
             }),
             Op::Leaf(_) | Op::Append { .. } | Op::Cast(_) | Op::CrossEntropy => {
                 unreachable!("no model's trace runs {:?}", node.op)
@@ -129,7 +135,13 @@ impl Builder {
         }
     }
 
-    fn convolve(&mut self, op: &str, node: &Node, window: Window, extra: Option<[usize; 2]>) -> Name {
+    fn convolve(
+        &mut self,
+        op: &str,
+        node: &Node,
+        window: Window,
+        extra: Option<[usize; 2]>,
+    ) -> Name {
         let weight = node.operand(WEIGHT);
         let mut attributes = vec![
             ("kernel_shape", ints(self.graph[weight].shape[..2].to_vec())),
@@ -152,7 +164,11 @@ impl Builder {
         let x = self.channels_first(node.operand(INPUT));
         let x = self.regroup(&x, &[groups, channels / groups * height * width]);
         let [ones, zeros] = [1.0, 0.0].map(|it| self.floats(vec![it; groups], &[groups]));
-        let x = self.node("InstanceNormalization", &[&x, &ones, &zeros], [("epsilon", Float(epsilon))]);
+        let x = self.node(
+            "InstanceNormalization",
+            &[&x, &ones, &zeros],
+            [("epsilon", Float(epsilon))],
+        );
         let x = self.regroup(&x, &[channels, height, width]);
         let [weight, bias] = [WEIGHT, BIAS].map(|place| self.channels_first(node.operand(place)));
         let x = self.node("Mul", &[&x, &weight], []);

@@ -48,7 +48,8 @@ impl Builder {
                 let after = [0, 1].map(|index| {
                     let axis = axes[index];
                     let end = (to[index] - 1) * axis.stride + axis.dilation * (axis.kernel - 1) + 1;
-                    end.saturating_sub(from[index] + axis.padding).max(axis.padding * usize::from(!axis.ceil_mode))
+                    end.saturating_sub(from[index] + axis.padding)
+                        .max(axis.padding * usize::from(!axis.ceil_mode))
                 });
                 let mut attributes = vec![
                     ("kernel_shape", ints(axes.map(|axis| axis.kernel))),
@@ -88,7 +89,13 @@ impl Builder {
         self.mix(&x, matrices, from, to)
     }
 
-    fn adaptive_max(&mut self, mut x: String, channels: usize, from: [usize; 2], to: [usize; 2]) -> String {
+    fn adaptive_max(
+        &mut self,
+        mut x: String,
+        channels: usize,
+        from: [usize; 2],
+        to: [usize; 2],
+    ) -> String {
         for axis in 0..2 {
             let (places, widest) = adaptive_places(from[axis], to[axis]);
             let places = self.indices(places);
@@ -103,7 +110,13 @@ impl Builder {
     }
 
     /// `down × x × acrossᵀ`, with each matrix as `[to, from]`.
-    fn mix(&mut self, x: &str, [down, across]: [Vec<f32>; 2], from: [usize; 2], to: [usize; 2]) -> String {
+    fn mix(
+        &mut self,
+        x: &str,
+        [down, across]: [Vec<f32>; 2],
+        from: [usize; 2],
+        to: [usize; 2],
+    ) -> String {
         let down = self.floats(down, &[to[0], from[0]]);
         let across = self.floats(across, &[to[1], from[1]]);
         let across = self.transpose(&across, &[1, 0]);

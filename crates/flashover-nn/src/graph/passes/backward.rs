@@ -64,7 +64,13 @@ mod tests {
         let graph = trace(8, |x| x.apply(&conv(8, 8, 1)).relu().apply(&conv(8, 8, 1)));
         assert_eq!(
             order(&graph),
-            ["conv(input)", "leaf", "activate(output)", "conv(input)", "leaf"]
+            [
+                "conv(input)",
+                "leaf",
+                "activate(output)",
+                "conv(input)",
+                "leaf"
+            ]
         );
     }
 

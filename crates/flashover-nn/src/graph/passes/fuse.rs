@@ -264,7 +264,8 @@ mod tests {
     fn pools_take_a_norm_in_or_go_first() {
         let largest = |x: Value| x.apply(&norm(8)).relu().apply(&MaxPool2d::new(2));
         assert_eq!(fused(CPU, largest), "norm>pool");
-        let average = |kernel| move |x: Value| x.apply(&conv(8, 4, kernel)).apply(&AvgPool2d::new(2));
+        let average =
+            |kernel| move |x: Value| x.apply(&conv(8, 4, kernel)).apply(&AvgPool2d::new(2));
         assert_eq!(fused(CPU, average(1)), "pool conv");
         assert_eq!(fused(CPU, average(3)), "conv pool");
     }

@@ -19,7 +19,8 @@ pub(in crate::graph) struct Memory {
 
 impl Memory {
     pub(super) fn new(graph: &Graph, backward: &[Step]) -> Self {
-        let (mut last_reader, mut buffer) = (Vec::from_iter(graph.ids()), Vec::from_iter(graph.ids()));
+        let (mut last_reader, mut buffer) =
+            (Vec::from_iter(graph.ids()), Vec::from_iter(graph.ids()));
         for (id, node) in graph.nodes.iter().enumerate() {
             node.operands().for_each(|it| last_reader[it] = id);
         }

@@ -20,7 +20,9 @@ pub(super) fn store_in_bf16(graph: Graph) -> Graph {
                 (DType::BF16, &[INPUT, RESIDUAL])
             }
             Op::Conv(_) | Op::BatchNorm(_) => (of_input, &[INPUT, RESIDUAL]),
-            Op::Pool(pool) if matches!(pool.windows, PoolWindows::Sliding(_)) => (of_input, &[INPUT]),
+            Op::Pool(pool) if matches!(pool.windows, PoolWindows::Sliding(_)) => {
+                (of_input, &[INPUT])
+            }
             Op::Append { .. } => (DType::BF16, &[INPUT, WEIGHT]),
             _ => (DType::F32, &[]),
         };

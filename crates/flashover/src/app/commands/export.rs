@@ -70,9 +70,9 @@ pub fn run(settings: Settings) -> Result<ExitCode> {
         })?;
     }
     match is_onnx(&output) {
- true => classifier.export_onnx(&output)?,
- false => classifier.export(&output)?,
-}
+        true => classifier.export_onnx(&output)?,
+        false => classifier.export(&output)?,
+    }
 
     let card = classifier.card();
     let (architecture, classes) = (&card.architecture, card.num_classes);
@@ -90,7 +90,10 @@ fn is_onnx(output: &Path) -> bool {
 
 fn check_destination(checkpoint: &Path, output: &Path) -> Result<(), UsageError> {
     if !is_onnx(output) && output.extension().is_none_or(|end| end != "safetensors") {
-        let error = UsageError::new(format!("{} is no .safetensors or .onnx file", output.display()));
+        let error = UsageError::new(format!(
+            "{} is no .safetensors or .onnx file",
+            output.display()
+        ));
         let renamed = output.with_extension("safetensors");
         return Err(error.help(format!("write -o {}", renamed.display())));
     }

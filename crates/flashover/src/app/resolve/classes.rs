@@ -81,7 +81,11 @@ pub fn as_they_are(
     let head = match (purpose, origin) {
         // Features need no head.
         (Purpose::Embed, Origin::File(_) | Origin::Published(..)) => return Ok(blank),
-        (Purpose::Time | Purpose::Build, _) if origin.card().is_some_and(|it| it.num_classes == 0) => None,
+        (Purpose::Time | Purpose::Build, _)
+            if origin.card().is_some_and(|it| it.num_classes == 0) =>
+        {
+            None
+        }
         _ => head_of(origin, &blank.find_architecture()?)?,
     };
     let Some(mut card) = head else {
@@ -163,9 +167,7 @@ pub fn to_learn(
 ) -> Result<ModelCard> {
     let found = data.classes();
     let given = settings.read("num_classes");
-    let head = head_of(origin, &card.find_architecture()?)
-        .ok()
-        .flatten();
+    let head = head_of(origin, &card.find_architecture()?).ok().flatten();
     let head = head.filter(|head| head.num_classes == given.unwrap_or(found.len()));
     card.classes = match (listed, &head) {
         (Some(listed), _) => listed,

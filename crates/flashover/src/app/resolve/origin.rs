@@ -115,7 +115,10 @@ impl Origin {
             return Ok(Self::Published(Box::new(move || model.fetch()), card));
         }
         let published = Pretrained::find(&arch)?;
-        Ok(Self::Published(Box::new(move || published.fetch()), published.card()))
+        Ok(Self::Published(
+            Box::new(move || published.fetch()),
+            published.card(),
+        ))
     }
 
     /// A card for the architecture that `settings` have come to, with unnamed classes.

@@ -89,11 +89,15 @@ impl HubModel {
         let config = home.json(CONFIG)?;
         let architecture = Architecture::from_config(name, &config).map_err(bad_input)?;
         let damaged = |cause: String| bad_input(format!("cannot use {name}: {cause}"));
-        let labels = Labels::deserialize(&config).map_err(|it| damaged(format!("its labels are damaged: {it}")))?;
+        let labels = Labels::deserialize(&config)
+            .map_err(|it| damaged(format!("its labels are damaged: {it}")))?;
         let mut card = ModelCard::new(&architecture, 0);
         card.multi_label = labels.problem_type.as_deref() == Some("multi_label_classification");
         let input = card.preprocessing;
-        let input = match config["model_type"].as_str().filter(|_| config["architecture"].is_null()) {
+        let input = match config["model_type"]
+            .as_str()
+            .filter(|_| config["architecture"].is_null())
+        {
             None => {
                 (card.num_classes, card.classes) = labels.of_timm();
                 processor::of_timm(&config, input)
@@ -102,7 +106,9 @@ impl HubModel {
                 (card.num_classes, card.classes) = labels.of_transformers();
                 let settings = match &home {
                     Home::Folder(folder) if !folder.join(PROCESSOR).exists() => {
-                        warn(format!("{name} has no {PROCESSOR}, so it gets the usual preprocessing of its type"));
+                        warn(format!(
+                            "{name} has no {PROCESSOR}, so it gets the usual preprocessing of its type"
+                        ));
                         Json::Object(Default::default())
                     }
                     _ => home.json(PROCESSOR)?,
@@ -174,7 +180,12 @@ impl Labels {
             return (2 * usize::from(has_head), Vec::new());
         };
         let is_named = labels.keys().copied().eq(0..labels.len())
-            && labels.iter().any(|(index, name)| *name != format!("LABEL_{index}"));
-        (labels.len(), labels.into_values().filter(|_| is_named).collect())
+            && labels
+                .iter()
+                .any(|(index, name)| *name != format!("LABEL_{index}"));
+        (
+            labels.len(),
+            labels.into_values().filter(|_| is_named).collect(),
+        )
     }
 }

@@ -111,7 +111,7 @@ impl Pretrained {
             input: InputFormat {
                 image_size: size.parse().ok()?,
                 resize: resize.parse().ok()?,
-stretch: false,
+                stretch: false,
                 interpolation: filter.parse::<Interpolation>().ok()?,
                 mean,
                 std,
@@ -122,8 +122,11 @@ stretch: false,
 }
 
 fn read_downloaded(path: &Path) -> Result<Weights> {
-    Weights::read(path)
-        .map_err(|error| bad_input(format!("{error:#}\n  help: remove that file to download it again")))
+    Weights::read(path).map_err(|error| {
+        bad_input(format!(
+            "{error:#}\n  help: remove that file to download it again"
+        ))
+    })
 }
 
 /// Those that [`HubModel::open`] or [`Pretrained::find`] finds under `name`.

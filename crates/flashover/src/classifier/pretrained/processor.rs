@@ -11,11 +11,15 @@ fn parse<T: DeserializeOwned>(settings: &Json) -> Result<T, String> {
 }
 
 fn unsupported<T>(what: impl std::fmt::Display) -> Result<T, String> {
-    Err(format!("its preprocessing has {what}, which is not supported"))
+    Err(format!(
+        "its preprocessing has {what}, which is not supported"
+    ))
 }
 
 fn checked(input: InputFormat) -> Result<InputFormat, String> {
-    let has_sides = [input.image_size, input.resize].iter().all(|it| (1..=8192).contains(it));
+    let has_sides = [input.image_size, input.resize]
+        .iter()
+        .all(|it| (1..=8192).contains(it));
     match has_sides && input.std.iter().all(|it| it.is_normal() && *it > 0.0) {
         true => Ok(input),
         false => unsupported("a size or a deviation that is out of range"),
@@ -36,7 +40,8 @@ struct Timm {
 pub(super) fn of_timm(config: &Json, mut input: InputFormat) -> Result<InputFormat, String> {
     let own: Timm = parse(config.get("pretrained_cfg").unwrap_or(config))?;
     let filter = own.interpolation.as_deref().unwrap_or("bicubic");
-    input.interpolation = (filter.parse()).or_else(|_| unsupported(format!("the filter {filter:?}")))?;
+    input.interpolation =
+        (filter.parse()).or_else(|_| unsupported(format!("the filter {filter:?}")))?;
     input.resize = (input.image_size as f64 / own.crop_pct.unwrap_or(0.875)) as usize;
     input.stretch = match own.crop_mode.as_deref() {
         None | Some("center") => false,
@@ -79,13 +84,21 @@ impl Size {
             Self::Both { height, width } if height != width => {
                 unsupported(format!("images of {width}×{height}"))
             }
-            Self::Side(side) | Self::Shorter { shortest_edge: side } | Self::Both { width: side, .. } => Ok(side),
+            Self::Side(side)
+            | Self::Shorter {
+                shortest_edge: side,
+            }
+            | Self::Both { width: side, .. } => Ok(side),
         }
     }
 }
 
 /// For a model of this `kind`. What `settings` leave out has their processor's default.
-pub(super) fn of_transformers(kind: &str, settings: &Json, mut input: InputFormat) -> Result<InputFormat, String> {
+pub(super) fn of_transformers(
+    kind: &str,
+    settings: &Json,
+    mut input: InputFormat,
+) -> Result<InputFormat, String> {
     let own: Processor = parse(settings)?;
     let named = own.image_processor_type.or(own.feature_extractor_type);
     let processor = match named.as_deref() {
@@ -101,7 +114,11 @@ pub(super) fn of_transformers(kind: &str, settings: &Json, mut input: InputForma
         // From this size on, ConvNeXt's processor takes the whole image.
         "resnet" => match size.unwrap_or(224) {
             size @ 384.. => (size, size, true),
-            size => ((size as f64 / own.crop_pct.unwrap_or(0.875)) as usize, size, false),
+            size => (
+                (size as f64 / own.crop_pct.unwrap_or(0.875)) as usize,
+                size,
+                false,
+            ),
         },
         "vit" => {
             let size = size.unwrap_or(input.image_size);
@@ -110,23 +127,41 @@ pub(super) fn of_transformers(kind: &str, settings: &Json, mut input: InputForma
         _ => {
             let crop = crop.unwrap_or(input.image_size.min(224));
             let resize = size.unwrap_or(crop * 8 / 7);
-            let crop = if own.do_center_crop == Some(false) { resize } else { crop };
+            let crop = if own.do_center_crop == Some(false) {
+                resize
+            } else {
+                crop
+            };
             (resize, crop, matches!(own.size, Some(Size::Both { .. })))
         }
     };
-    let filter = match own.resample.unwrap_or(if processor == "vit" { 2 } else { 3 }) {
+    let filter = match own
+        .resample
+        .unwrap_or(if processor == "vit" { 2 } else { 3 })
+    {
         2 => "bilinear",
         3 => "bicubic",
         other => return unsupported(format!("Pillow's filter {other}")),
     };
     input.interpolation = filter.parse().expect("both are known");
-    if own.do_rescale == Some(false) || own.rescale_factor.is_some_and(|it| (it * 255.0 - 1.0).abs() > 1e-6) {
+    if own.do_rescale == Some(false)
+        || own
+            .rescale_factor
+            .is_some_and(|it| (it * 255.0 - 1.0).abs() > 1e-6)
+    {
         return unsupported("pixels on another scale than 0 to 1");
     }
-    let usual = if processor == "vit" { [[0.5; 3]; 2] } else { [input.mean, input.std] };
+    let usual = if processor == "vit" {
+        [[0.5; 3]; 2]
+    } else {
+        [input.mean, input.std]
+    };
     [input.mean, input.std] = match own.do_normalize {
         Some(false) => [[0.0; 3], [1.0; 3]],
-        _ => [own.image_mean.unwrap_or(usual[0]), own.image_std.unwrap_or(usual[1])],
+        _ => [
+            own.image_mean.unwrap_or(usual[0]),
+            own.image_std.unwrap_or(usual[1]),
+        ],
     };
     checked(input)
 }
@@ -145,23 +180,45 @@ mod tests {
 
     fn geometry(input: Result<InputFormat, String>) -> String {
         let input = input.unwrap();
-        let how = if input.stretch { "stretched" } else { "cropped" };
-        format!("{} of {} {how} {}", input.image_size, input.resize, input.interpolation)
+        let how = if input.stretch {
+            "stretched"
+        } else {
+            "cropped"
+        };
+        format!(
+            "{} of {} {how} {}",
+            input.image_size, input.resize, input.interpolation
+        )
     }
 
     #[test]
     fn each_processor_gives_its_own_resize_and_crop() {
-        let bit = json!({"size": {"shortest_edge": 256}, "crop_size": {"height": 224, "width": 224}});
+        let bit =
+            json!({"size": {"shortest_edge": 256}, "crop_size": {"height": 224, "width": 224}});
         for (kind, settings, expected) in [
-            ("resnet", json!({"size": 224, "crop_pct": 0.875}), "224 of 256 cropped bicubic"),
-            ("resnet", json!({"size": {"shortest_edge": 384}}), "384 of 384 stretched bicubic"),
+            (
+                "resnet",
+                json!({"size": 224, "crop_pct": 0.875}),
+                "224 of 256 cropped bicubic",
+            ),
+            (
+                "resnet",
+                json!({"size": {"shortest_edge": 384}}),
+                "384 of 384 stretched bicubic",
+            ),
             ("vit", json!({"size": 224}), "224 of 224 stretched bilinear"),
             ("dinov2", bit, "224 of 256 cropped bicubic"),
         ] {
-            assert_eq!(geometry(of_transformers(kind, &settings, usual())), expected);
+            assert_eq!(
+                geometry(of_transformers(kind, &settings, usual())),
+                expected
+            );
         }
         let timm = json!({"pretrained_cfg": {"crop_pct": 0.95, "crop_mode": "squash"}});
-        assert_eq!(geometry(of_timm(&timm, usual())), "224 of 235 stretched bicubic");
+        assert_eq!(
+            geometry(of_timm(&timm, usual())),
+            "224 of 235 stretched bicubic"
+        );
     }
 
     #[test]
@@ -170,7 +227,10 @@ mod tests {
             (json!({"size": {"height": 224, "width": 448}}), "448×224"),
             (json!({"resample": 1}), "filter 1"),
             (json!({"image_std": [0, 1, 1]}), "out of range"),
-            (json!({"image_processor_type": "DetrImageProcessor"}), "Detr"),
+            (
+                json!({"image_processor_type": "DetrImageProcessor"}),
+                "Detr",
+            ),
         ] {
             let error = of_transformers("vit", &settings, usual()).unwrap_err();
             assert!(error.contains(cause), "{error}");

@@ -50,7 +50,11 @@ impl SharedCache {
             self.folder.join("blobs"),
             self.repository.pointer_path(commit),
         );
-        let folder = Folder::open(&blobs, &self.locks.join(format!("{checksum}.lock")), VARIABLE)?;
+        let folder = Folder::open(
+            &blobs,
+            &self.locks.join(format!("{checksum}.lock")),
+            VARIABLE,
+        )?;
         let (blob, path) = (blobs.join(checksum), snapshot.join(name));
         if !path.is_file() {
             download(&folder, &blob)?;

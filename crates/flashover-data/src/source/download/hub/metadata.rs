@@ -6,8 +6,8 @@ use std::path::Path;
 use sha1::{Digest, Sha1};
 use ureq::http::HeaderMap;
 
-use crate::source::download::sha256;
 use crate::source::download::client::{Client, Source};
+use crate::source::download::sha256;
 use crate::{BoxError, Error, Result};
 
 const MAX_REDIRECTS: usize = 10;
@@ -31,7 +31,10 @@ impl Metadata {
             commit = hexadecimal(headers, "x-repo-commit", 40).or(commit);
             // The first comes with a redirect to a store, whose own tag is some other hash.
             let tags = ["x-linked-etag", "etag"];
-            let find = |digits| tags.iter().find_map(|tag| hexadecimal(headers, tag, digits));
+            let find = |digits| {
+                tags.iter()
+                    .find_map(|tag| hexadecimal(headers, tag, digits))
+            };
             if let Some(checksum) = find(64).or_else(|| find(40).filter(|_| may_be_in_git)) {
                 return Ok(Self { checksum, commit });
             }

@@ -68,7 +68,12 @@ impl Hub {
     }
 
     /// The path of a repository's file. `placed` is its path under `FLASHOVER_CACHE`.
-    pub fn fetch(&self, client: &Client, [repository, file]: [&str; 2], placed: &Path) -> Result<PathBuf> {
+    pub fn fetch(
+        &self,
+        client: &Client,
+        [repository, file]: [&str; 2],
+        placed: &Path,
+    ) -> Result<PathBuf> {
         let cache = SharedCache::new(&self.cache, repository);
         if let Some(path) = cache.find(file) {
             return Ok(path);

@@ -62,7 +62,11 @@ impl Scene {
     }
 
     fn try_fetch(&self) -> Result<PathBuf> {
-        downloader(&self.path("own"), None).fetch_from_hub(&self.hub(), "owner/net", "model.safetensors")
+        downloader(&self.path("own"), None).fetch_from_hub(
+            &self.hub(),
+            "owner/net",
+            "model.safetensors",
+        )
     }
 
     #[track_caller]
@@ -256,7 +260,9 @@ fn ranks_that_ask_at_once_all_get_the_file_with_or_without_locks() {
         thread::scope(|scope| {
             for _ in 0..4 {
                 scope.spawn(|| {
-                    let path = downloader.fetch_from_hub(&hub, "owner/net", "model.safetensors").unwrap();
+                    let path = downloader
+                        .fetch_from_hub(&hub, "owner/net", "model.safetensors")
+                        .unwrap();
                     assert_eq!(fs::read(path).unwrap(), CONTENT);
                 });
             }

@@ -10,8 +10,7 @@ const FEW_IMAGES: usize = 2000;
 
 pub fn few_images(origin: &Origin, card: &ModelCard, images: &TrainingImages) -> Option<String> {
     let count = images.training.len();
-    let has_weights =
-        card.config.is_some() || Pretrained::find(&card.architecture).is_ok();
+    let has_weights = card.config.is_some() || Pretrained::find(&card.architecture).is_ok();
     let arch = if has_weights { "" } else { " --arch resnet18" };
     (matches!(origin, Origin::Scratch) && count < FEW_IMAGES).then(|| {
         format!(
