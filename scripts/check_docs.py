@@ -16,9 +16,11 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import torch
 import torchvision
+import transformers
 from safetensors.torch import save_file
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -89,8 +91,20 @@ def write_files(folder: Path, cache: Path) -> None:
         state = torchvision.models.get_model(name).state_dict()
         save_file(state, cache / f"weights/timm/{name}.a1_in1k.safetensors")
     torch.save({"state_dict": state}, cache / "resnet50.pth")
+    write_backbone(cache / "dinov2", cache / "weights/facebook/dinov2-small")
     for name in ("model_best.pth.tar", "last.ckpt"):
         (folder / name).symlink_to(cache / "resnet50.pth")
+
+
+def write_backbone(folder: Path, placed: Path) -> None:
+    """A tiny DINOv2, where Flashover looks before it downloads."""
+    library: Any = transformers
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "patch_size": 16}
+    library.Dinov2Model(library.Dinov2Config(**sizes)).save_pretrained(folder)
+    library.BitImageProcessor().save_pretrained(folder)
+    placed.parent.mkdir()
+    for file in folder.iterdir():
+        file.rename(f"{placed}.{file.name.removeprefix('model.')}")
 
 
 def examples(page: Path, config: Path) -> Iterator[list[str]]:

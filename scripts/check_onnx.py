@@ -10,6 +10,7 @@ import json
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +44,7 @@ def compare(model: Path, inputs: NDArray[Any], expected: NDArray[Any]) -> bool:
     onnx.checker.check_model(model, full_check=True)
     session = onnxruntime.InferenceSession(model)
     compiled = openvino.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
-    runtimes = [
+    runtimes: list[Callable[[NDArray[Any]], NDArray[Any]]] = [
         lambda batch: session.run(None, {session.get_inputs()[0].name: batch})[0],
         lambda batch: compiled(batch)[0],
     ]

@@ -1,8 +1,8 @@
 //! Decoding a JPEG. Of a baseline one, that can be a part, at full or reduced size.
 //!
-//! No Rust decoder can do this, and it is most of a loader's speed: blocks below the part are never
-//! read, and those beside and above it are only stepped over. At full size the bytes are those of
-//! libjpeg-turbo, and so of Pillow. Progressive, CMYK and other rare kinds are decoded whole.
+//! That is most of a loader's speed: blocks below the part are never read, and those beside and
+//! above it are only stepped over. At full size the bytes are those of libjpeg-turbo, and so of
+//! Pillow. Progressive, CMYK and other rare kinds are decoded whole.
 //!
 //! An *MCU* is the few blocks of each component that cover the same pixels.
 
