@@ -91,10 +91,12 @@ impl Value {
     #[track_caller]
     pub fn dims<const D: usize>(&self) -> [usize; D] {
         let shape = self.shape();
-        shape.as_slice().try_into().unwrap_or_else(|_| {
-            self.fail(format!("{:?} does not have {D} axes", shape.as_slice()));
-            [1; D]
-        })
+        // A closure would hide the caller's line.
+        if let Ok(dims) = shape.as_slice().try_into() {
+            return dims;
+        }
+        self.fail(format!("{:?} does not have {D} axes", shape.as_slice()));
+        [1; D]
     }
 
     /// Where the graph will run.
