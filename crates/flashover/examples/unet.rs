@@ -1,5 +1,5 @@
-//! A U-Net on a pretrained ResNet-18, which it downloads once. It finds the clothes in mosaics of
-//! four of the built-in Fashion-MNIST images, and gives each pixel its class.
+//! A U-Net on a pretrained ResNet-18, which it downloads once. In mosaics of four of the
+//! built-in Fashion-MNIST images, it tells each pixel's class: background, garment, shoe or bag.
 
 use flashover::classifier::ImageClassifier;
 use flashover::data::{ImageData, PixelBatch, Preprocessing, Split};
@@ -10,8 +10,9 @@ use flashover::nn::ops::normalize_images;
 use flashover::prelude::*;
 
 const SIDE: usize = 32;
-/// The background, and ten kinds of clothes.
-const CLASSES: usize = 11;
+const CLASSES: usize = 4;
+/// The class of the pixels of each of Fashion-MNIST's labels. The background is 0.
+const KINDS: [i64; 10] = [1, 1, 1, 1, 1, 2, 1, 2, 3, 2];
 
 #[derive(Module, Debug)]
 struct Up {
@@ -61,7 +62,7 @@ impl Task for UNet {
             .enumerate()
             .map(|(at, pixel)| match pixel[0] {
                 ..20 => 0,
-                _ => batch.labels()[at / (SIDE * SIDE)] as i64 + 1,
+                _ => KINDS[batch.labels()[at / (SIDE * SIDE)]],
             });
         let classes = TensorData::new(classes.collect(), [count, SIDE, SIDE, 1]);
         let classes = mosaics(Tensor::<4, Int>::from_data(classes, step.device())).reshape([-1]);
@@ -108,9 +109,9 @@ fn main() -> Result<()> {
     let images = ImageData::open("demo")?.split(Split::Train)?;
     let loader = images.training_loader(Preprocessing::new(SIDE, SIDE).evaluation());
 
-    let mut trainer = Trainer::builder().max_steps(100).save(false).build()?;
+    let mut trainer = Trainer::builder().max_epochs(1).save(false).build()?;
     let fitted = trainer.fit(net, loader.batch_size(32).drop_last(true).build()?)?;
-    // Half of all pixels are background.
-    assert!(fitted.metrics.get("accuracy").is_some_and(|it| it > 0.75));
+    // A net that finds every outline but sees only garments gets about 0.85.
+    assert!(fitted.metrics.get("accuracy").is_some_and(|it| it > 0.88));
     Ok(())
 }
