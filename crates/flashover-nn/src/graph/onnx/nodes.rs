@@ -100,14 +100,16 @@ impl Builder {
                 Plain(self.node("Expand", &[&x, &shape], []))
             }
             Op::ShuffleChannels { groups } => self.in_any_layout(node, |this, x, axes| {
-                let channels = node.shape[axes.len() - 1];
-                let order = (0..channels).map(|it| it % groups * (channels / groups) + it / groups);
-                let order = this.indices(order);
-                this.node(
-                    "Gather",
-                    &[x[0], &order],
-                    [("axis", Int(axes[axes.len() - 1] as i64))],
-                )
+                // OpenVINO gets a `Gather` of channels wrong where slices of them follow.
+                let (last, own) = (axes.len() - 1, this.lengths(node.operand(INPUT)));
+                let lengths = Vec::from_iter(inverse(axes).into_iter().map(|axis| own[axis]));
+                let (mut grouped, axis) = (lengths.clone(), axes[last]);
+                grouped.splice(axis..=axis, [*groups, node.shape[last] / groups].map(Some));
+                let mut order = Vec::from_iter(0..grouped.len());
+                order.swap(axis, axis + 1);
+                let grouped = this.reshape(x[0], &grouped);
+                let dealt = this.transpose(&grouped, &order);
+                this.reshape(&dealt, &lengths)
             }),
             Op::Leaf(_) | Op::Append { .. } | Op::Cast(_) | Op::CrossEntropy => {
                 unreachable!("no model's trace runs {:?}", node.op)
