@@ -1,0 +1,1 @@
+//! A real card, through NVIDIA's libraries.
