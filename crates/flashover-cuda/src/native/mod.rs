@@ -3,16 +3,24 @@
 //! `libraries::load` finds them, and they are then called through `api`, never through cudarc.
 
 mod api;
+mod card;
+mod context;
 mod cublas;
 mod cudnn;
 mod driver;
 mod engines;
+mod launcher;
 mod libraries;
+mod nccl;
+mod nvrtc;
 pub mod offline;
+mod pinned;
 mod places;
 mod tuning;
 
+pub use card::open;
 pub use driver::{count, properties};
+pub use nvrtc::compile;
 
 use crate::Result;
 

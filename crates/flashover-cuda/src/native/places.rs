@@ -16,9 +16,9 @@ const BELOW: &[&str] = if cfg!(windows) {
 /// Existing folders, each once. The empty path stands for the search of the system's loader,
 /// since a name that is joined to it stays a bare name.
 pub fn all() -> Vec<PathBuf> {
-    let toolkits = (["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(folder_in))
-        .chain(cfg!(unix).then(|| "/usr/local/cuda".into()))
-        .chain(folder_in("CONDA_PREFIX"));
+    let named = ["CUDA_HOME", "CUDA_PATH"].map(folder_in);
+    let usual = (cfg!(unix) && named == [None, None]).then(|| "/usr/local/cuda".into());
+    let toolkits = (named.into_iter().chain([usual, folder_in("CONDA_PREFIX")])).flatten();
     let packages = site_packages().flat_map(|site| entries(&site.join("nvidia"), ""));
     let others =
         (toolkits.chain(packages)).flat_map(|root| BELOW.iter().map(move |it| root.join(it)));

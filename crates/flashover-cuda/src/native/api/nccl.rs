@@ -16,10 +16,9 @@ impl Status {
 }
 
 pub type Comm = *mut c_void;
-pub type UniqueIdBytes = [u8; 128];
 
 #[repr(C)]
-pub struct UniqueId(pub UniqueIdBytes);
+pub struct UniqueId(pub [u8; 128]);
 
 pub const FLOAT32: c_int = 7;
 pub const SUM: c_int = 0;
@@ -62,6 +61,8 @@ functions! {
         comm: *mut Comm, ranks: c_int, id: UniqueId, rank: c_int, config: *mut Config,
     ) -> Status;
     fn ncclCommGetAsyncError(comm: Comm, status: *mut Status) -> Status;
+    fn ncclCommFinalize(comm: Comm) -> Status;
+    fn ncclCommDestroy(comm: Comm) -> Status;
     fn ncclCommAbort(comm: Comm) -> Status;
     fn ncclAllReduce(
         from: *const c_void, to: *mut c_void, count: usize, data_type: c_int, operation: c_int,
