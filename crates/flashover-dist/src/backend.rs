@@ -9,14 +9,17 @@ use crate::{Error, Result};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Backend {
-    /// MPI under the `mpirun` of the MPI that is built in, and otherwise Gloo.
+    /// MPI under the `mpirun` of the MPI that is built in. Otherwise Gloo if that is built in, and
+    /// else [`Nccl`](Self::Nccl).
     #[default]
     Auto,
     /// Gloo, over TCP. It needs the feature `gloo`.
     Gloo,
     /// MPI, under `mpirun` or `srun`. It needs the feature `mpi`.
     Mpi,
-    /// NCCL between the CUDA devices of a process, and Gloo between processes.
+    /// NCCL sums between NVIDIA's cards, and all else goes over TCP. It is in every build.
+    ///
+    /// This crate holds the part on the host, which needs neither a card nor NCCL's library.
     Nccl,
 }
 

@@ -17,7 +17,7 @@ pub trait Collective: Send + Sync {
     /// The number of ranks.
     fn world_size(&self) -> usize;
 
-    /// What carries the data, such as `threads`, `gloo`, `mpi` or `threads+gloo`.
+    /// What carries the data, such as `threads`, `tcp`, `gloo`, `mpi` or `threads+tcp`.
     fn name(&self) -> String;
 
     /// Replaces each value with its sum over the ranks, which all give as many of one type.

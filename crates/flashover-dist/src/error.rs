@@ -1,5 +1,8 @@
 //! What can go wrong, and whose fault it is.
 
+use std::fmt::Display;
+use std::time::Duration;
+
 /// The result of a collective, or of joining a job.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -46,6 +49,22 @@ impl Error {
 
     pub(crate) fn left(rank: usize) -> Self {
         Self::peer_failure(format!("rank {rank} has failed or left the job"))
+    }
+
+    pub(crate) fn silent(rank: usize, timeout: Duration) -> Self {
+        Self::peer_failure(format!(
+            "rank {rank} did not answer within {timeout:?}\n  help: if it is only slow, raise --dist-timeout"
+        ))
+    }
+
+    pub(crate) fn unreachable(rank: usize, cause: impl Display) -> Self {
+        Self::peer_failure(format!(
+            "cannot connect to rank {rank}: {cause}\n  help: set GLOO_SOCKET_IFNAME to an interface that reaches the other hosts"
+        ))
+    }
+
+    pub(crate) fn lost_address(rank: usize) -> Self {
+        Self::failure(format!("the rendezvous lost rank {rank}'s address"))
     }
 
     fn new(kind: Kind, message: impl Into<String>) -> Self {

@@ -7,6 +7,10 @@ const HEAD: usize = 1016;
 const LENGTH: usize = size_of::<u64>();
 
 /// `gather(mine, all)` fills `all` with each rank's `mine`. Short messages need it once.
+#[cfg_attr(
+    not(any(feature = "gloo", feature = "mpi")),
+    expect(dead_code, reason = "the other engines gather any lengths")
+)]
 pub(crate) fn uneven(
     world_size: usize,
     message: &[u8],

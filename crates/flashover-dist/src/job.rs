@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
+use crate::connect::connect;
 use crate::launch::{Launch, Variables};
+use crate::tcp::TreeListener;
 use crate::{Backend, Error, Member, Rendezvous, Result, Url};
 
 /// Longer than any job, and short enough for a clock to add.
@@ -43,7 +45,7 @@ impl Job {
         self
     }
 
-    /// Where they meet before Gloo connects them.
+    /// Where they meet before they connect. MPI needs no such place.
     pub fn url(mut self, url: Url) -> Self {
         self.url = url;
         self
@@ -94,14 +96,16 @@ impl Job {
         let backend = match (self.backend, launch.launcher) {
             #[cfg(feature = "mpi")]
             (Backend::Auto, Some(launcher)) if crate::mpi::is_own(launcher) => Backend::Mpi,
-            (Backend::Auto, _) => Backend::Gloo,
+            (Backend::Auto, _) if cfg!(feature = "gloo") => Backend::Gloo,
+            (Backend::Auto, _) => Backend::Nccl,
             (named, _) => named,
         };
         let engine = match backend {
             #[cfg(feature = "mpi")]
             Backend::Mpi => crate::mpi::connect(&launch, self.timeout),
             #[cfg(feature = "gloo")]
-            Backend::Gloo | Backend::Nccl => crate::gloo::connect(self, &launch, &variables),
+            Backend::Gloo => connect::<crate::gloo::GlooListener>(self, &launch, &variables),
+            Backend::Nccl => connect::<TreeListener>(self, &launch, &variables),
             _ => Err(not_built(backend)),
         };
         Member::new(engine?, backend, &launch.place).map(Some)
@@ -114,6 +118,6 @@ fn not_built(backend: Backend) -> Error {
         _ => ("Gloo", "gloo", "libgloo-dev"),
     };
     Error::bad_input(format!(
-        "this build cannot join several processes through {name}\n  help: install {package} and build it again with `--features {feature}`; or use --devices, which needs one process"
+        "this build cannot join several processes through {name}\n  help: install {package} and build it again with `--features {feature}`; or leave --dist-backend out"
     ))
 }

@@ -2,8 +2,16 @@
 //!
 //! A rank is a thread or a process, and reaches the others through a [`Collective`]. [`replicas`]
 //! makes one for each thread of a process. A [`Job`] joins the processes that a launcher started,
-//! over Gloo or MPI, each a feature of this crate. Neither checks who it talks to, nor encrypts:
-//! they are for a trusted network.
+//! through the engine that its [`Backend`] chooses:
+//!
+//! | Engine | Feature | Backend |
+//! |---|---|---|
+//! | `tcp`, this crate's own | none | [`Backend::Nccl`] |
+//! | `gloo` | `gloo` | [`Backend::Gloo`] |
+//! | `mpi` | `mpi` | [`Backend::Mpi`] |
+//!
+//! All of a job's processes must use the same. None checks who it talks to, nor encrypts: they are
+//! for a trusted network. On Linux, `GLOO_SOCKET_IFNAME` names the interface for `tcp` and `gloo`.
 //!
 //! ```
 //! use flashover_dist::{Job, replicas};
@@ -25,24 +33,24 @@
 //! ```
 
 #![deny(unsafe_code)]
-#![cfg_attr(
-    not(feature = "gloo"),
-    allow(dead_code, reason = "only Gloo needs to know where the ranks meet")
-)]
 
 mod backend;
 mod collective;
+mod connect;
 mod error;
 mod gather;
 #[cfg(feature = "gloo")]
 mod gloo;
 mod job;
 mod launch;
+mod meeting;
 mod member;
 #[cfg(feature = "mpi")]
 mod mpi;
 mod number;
 mod rendezvous;
+mod system;
+mod tcp;
 mod threads;
 mod url;
 

@@ -6,7 +6,7 @@ use std::{fmt, fs};
 use crate::launch::Place;
 use crate::{Backend, Collective, Result};
 
-/// A connection as Gloo or MPI makes it. Dropped before its end, it aborts.
+/// A connection as a backend makes it. Dropped before its end, it aborts.
 pub(crate) struct Engine {
     pub(crate) collective: Arc<dyn Collective>,
     pub(crate) host: String,

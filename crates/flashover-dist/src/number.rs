@@ -11,6 +11,11 @@ pub(crate) trait Number: Copy + Send + Sync + 'static {
     fn widen(self) -> Self::Wide;
 
     fn narrow(wide: Self::Wide) -> Self;
+
+    /// Little-endian, whatever the host.
+    fn encode(values: &[Self]) -> Vec<u8>;
+
+    fn decode(bytes: &[u8]) -> Vec<Self>;
 }
 
 macro_rules! number {
@@ -25,6 +30,16 @@ macro_rules! number {
             fn narrow(wide: $wide) -> Self {
                 $narrow(wide)
             }
+
+            fn encode(values: &[Self]) -> Vec<u8> {
+                let words: Vec<_> = values.iter().map(|value| value.to_le_bytes()).collect();
+                words.into_flattened()
+            }
+
+            fn decode(bytes: &[u8]) -> Vec<Self> {
+                let words = bytes.as_chunks().0.iter();
+                words.map(|&word| Self::from_le_bytes(word)).collect()
+            }
         }
     };
 }
@@ -34,6 +49,7 @@ number!(f64, f64, f64::from);
 number!(bf16, f32, bf16::from_f32);
 
 /// Adds `terms` to `sums`, one by one.
+#[cfg(any(feature = "gloo", feature = "mpi"))]
 pub(crate) fn add_to<T: Number>(sums: &mut [T], terms: &[T]) {
     for (sum, term) in sums.iter_mut().zip(terms) {
         *sum = T::narrow(sum.widen() + term.widen());

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use crate::launch::Children;
 use crate::{Error, Result};
 
-/// The exchange of addresses that comes before Gloo connects. MPI needs none.
+/// The exchange of addresses that comes before the processes connect. MPI needs none.
 ///
 /// Implement it to meet through a store that your cluster already has, and give it to
 /// [`Job::rendezvous`](crate::Job::rendezvous). Each method is called once, in this order.
@@ -19,8 +19,8 @@ pub trait Rendezvous: Send + Sync {
         Ok(None)
     }
 
-    /// Publishes this rank's `card`, and returns every rank's in the order of the ranks.
-    fn exchange(&mut self, seat: &Seat<'_>, card: &[u8]) -> Result<Vec<Vec<u8>>>;
+    /// Publishes this rank's `address`, which is opaque, and returns every rank's in their order.
+    fn exchange(&mut self, seat: &Seat<'_>, address: &[u8]) -> Result<Vec<Vec<u8>>>;
 }
 
 /// A process that waits at a [`Rendezvous`].
@@ -53,7 +53,7 @@ impl Seat<'_> {
             return Ok(());
         }
         Err(Error::peer_failure(format!(
-            "rank {} waited {:?} for {waiting_for}\n  help: start all {} ranks with the same --dist-url, or raise --dist-timeout",
+            "rank {} waited {:?} for {waiting_for}\n  help: start all {} ranks with the same --dist-url and --dist-backend, or raise --dist-timeout",
             self.rank, self.timeout, self.world_size
         )))
     }

@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::net::IpAddr;
 use std::time::Duration;
 use std::{ptr, slice};
@@ -23,8 +23,6 @@ type Sum = unsafe extern "C" fn(*mut c_void, *const c_void, *const c_void, usize
 // SAFETY: these match the definitions in `bridge.cc`, from which no exception escapes. Each needs a
 // live handle, strings that end in a zero, and buffers of the lengths that it is given.
 unsafe extern "C" {
-    safe fn flashover_gloo_host_name(outcome: &mut Outcome);
-    fn flashover_gloo_interface_address(name: *const c_char, outcome: &mut Outcome);
     fn flashover_gloo_listen(
         address: *const c_char,
         rank: c_int,
@@ -75,8 +73,8 @@ unsafe extern "C" {
     fn flashover_gloo_free(ranks: Handle);
 }
 
-/// Makes a call that may wait for `timeout`, and returns the text that it leaves.
-fn call(timeout: Duration, function: impl FnOnce(&mut Outcome)) -> Result<String> {
+/// Makes a call that may wait for `timeout`.
+fn call(timeout: Duration, function: impl FnOnce(&mut Outcome)) -> Result<()> {
     let mut outcome = Outcome {
         code: 0,
         peer: 0,
@@ -86,26 +84,11 @@ fn call(timeout: Duration, function: impl FnOnce(&mut Outcome)) -> Result<String
     let text = CStr::from_bytes_until_nul(&outcome.text).unwrap_or_default();
     let (text, peer) = (text.to_string_lossy(), outcome.peer as usize);
     match outcome.code {
-        0 => Ok(text.into_owned()),
+        0 => Ok(()),
         2 => Err(Error::left(peer)),
-        3 => Err(Error::peer_failure(format!(
-            "rank {peer} did not answer within {timeout:?}\n  help: if it is only slow, raise --dist-timeout"
-        ))),
+        3 => Err(Error::silent(peer, timeout)),
         _ => Err(Error::failure(format!("Gloo failed: {text}"))),
     }
-}
-
-pub(super) fn host_name() -> Result<String> {
-    call(Duration::ZERO, |outcome| flashover_gloo_host_name(outcome))
-}
-
-/// The address of the network interface `name`, if it has one.
-pub(super) fn interface_address(name: &str) -> Option<IpAddr> {
-    let name = CString::new(name).ok()?;
-    // SAFETY: `name` ends in a zero.
-    let find =
-        |outcome: &mut _| unsafe { flashover_gloo_interface_address(name.as_ptr(), outcome) };
-    call(Duration::ZERO, find).ok()?.parse().ok()
 }
 
 /// A rank with a socket for each of the others, not yet connected.
@@ -179,11 +162,7 @@ impl Listening {
             let connected = self.0.call(|ranks, outcome| unsafe {
                 flashover_gloo_connect(ranks, peer as c_int, at, length, outcome);
             });
-            connected.map_err(|cause| {
-                Error::peer_failure(format!(
-                    "cannot connect to rank {peer}: {cause}\n  help: set GLOO_SOCKET_IFNAME to an interface that reaches the other hosts"
-                ))
-            })?;
+            connected.map_err(|cause| Error::unreachable(peer, cause))?;
         }
         Ok(self.0)
     }
@@ -191,7 +170,7 @@ impl Listening {
 
 impl Mesh {
     fn call(&self, function: impl FnOnce(Handle, &mut Outcome)) -> Result<()> {
-        call(self.timeout, |outcome| function(self.handle, outcome)).map(drop)
+        call(self.timeout, |outcome| function(self.handle, outcome))
     }
 
     pub(super) fn all_reduce<T: Number>(&self, tag: u32, values: &mut [T]) -> Result<()> {

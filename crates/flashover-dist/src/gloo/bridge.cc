@@ -1,9 +1,5 @@
 // Gloo behind a C interface, which binding.rs declares. No exception crosses it.
 
-#include <netdb.h>
-#include <unistd.h>
-
-#include <cerrno>
 #include <condition_variable>
 #include <cstdio>
 #include <cstring>
@@ -238,24 +234,6 @@ void attempt(Outcome* outcome, Work work) noexcept {
 }  // namespace
 
 extern "C" {
-
-void flashover_gloo_host_name(Outcome* outcome) {
-  attempt(outcome, [&] {
-    if (gethostname(outcome->text, sizeof outcome->text) != 0) GLOO_THROW(std::strerror(errno));
-  });
-}
-
-void flashover_gloo_interface_address(const char* name, Outcome* outcome) {
-  attempt(outcome, [&] {
-    gloo::transport::tcp::attr wish;
-    wish.iface = name;
-    const auto found = gloo::transport::tcp::CreateDeviceAttr(wish);
-    const auto* address = reinterpret_cast<const sockaddr*>(&found.ai_addr);
-    const int status = getnameinfo(address, found.ai_addrlen, outcome->text, sizeof outcome->text,
-                                   nullptr, 0, NI_NUMERICHOST);
-    if (status != 0) GLOO_THROW(gai_strerror(status));
-  });
-}
 
 void flashover_gloo_listen(const char* address, int rank, int size, int64_t timeout_ms,
                            Handle** ranks, Outcome* outcome) {

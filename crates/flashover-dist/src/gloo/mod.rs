@@ -1,117 +1,47 @@
 //! The engine for processes that talk through Gloo.
 
 mod binding;
-mod card;
-mod meeting;
+mod peer_address;
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::IpAddr;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::time::Instant;
 
 use crate::collective::check_root;
-use crate::launch::{Children, Launch, Launcher, Variables};
-use crate::member::Engine;
-use crate::url::Scheme;
-use crate::{Collective, Error, Job, Rendezvous, Result, Seat, Values, gather};
+use crate::connect::Listener;
+use crate::{Backend, Collective, Error, Result, Seat, Values, gather};
 use binding::{Listening, Mesh};
-use card::Card;
-use meeting::{Guest, Host, Venue};
+use peer_address::PeerAddress;
 
-pub(crate) fn connect(job: Job, launch: &Launch, variables: &Variables) -> Result<Engine> {
-    let (place, timeout, host) = (&launch.place, job.timeout, binding::host_name()?);
-    let is_own_launch = launch.launcher == Some(Launcher::Parent);
-    let interface = match is_own_launch {
-        true => Some(Ipv4Addr::LOCALHOST.into()),
-        false => named_interface(variables)?,
-    };
-    // Dropped last: after a failure they exit once they see the sockets close.
-    let children = Children::default();
-    let seat = Seat {
-        rank: place.rank,
-        world_size: place.world_size,
-        timeout,
-        since: Instant::now(),
-        children: &children,
-    };
-    let venue = || {
-        Ok::<_, Error>(match job.url.0 {
-            _ if is_own_launch => Venue::Parent(launch.master(variables)?.port),
-            Scheme::Env => Venue::Port(launch.master(variables)?),
-            Scheme::Tcp(endpoint) => Venue::Port(endpoint),
-            Scheme::File(path) => Venue::File(path, host.clone(), interface),
-        })
-    };
-    let starts_others = is_own_launch && place.rank == 0;
-    let mut port = 0;
-    let rendezvous: Box<dyn Rendezvous> = match job.rendezvous {
-        Some(custom) => custom,
-        None if starts_others => {
-            let host = Host::open(&Venue::Parent(0), &place.job)?;
-            port = host.port();
-            Box::new(host)
-        }
-        None if place.rank == 0 => Box::new(Host::open(&venue()?, &place.job)?),
-        None => Box::new(Guest::new(venue()?, &place.job)),
-    };
-    if starts_others {
-        children.start(place, port)?;
+pub(crate) struct GlooListener(Listening);
+
+impl Listener for GlooListener {
+    const BACKEND: Backend = Backend::Gloo;
+
+    fn open(address: IpAddr, seat: &Seat<'_>) -> Result<Self> {
+        Listening::new(address, seat.rank, seat.world_size, seat.timeout).map(Self)
     }
-    let shared = Arc::new(Shared {
-        mesh: meet(rendezvous, &seat, interface, &host)?,
-        failure: OnceLock::new(),
-        tags: AtomicU32::new(1),
-    });
-    let collective = Arc::new(Channel { shared, tag: 0 });
-    let channel = collective.clone();
-    let end = move || {
-        // A launcher may kill every rank once one has exited, even rank 0 as it writes.
-        let together = channel.all_gather(&[]).map(drop);
-        (channel.shared).fail(Error::failure("this rank has finished its job"));
-        children.wait(timeout).and(together)
-    };
-    Ok(Engine {
-        collective,
-        host,
-        end: Some(Box::new(end)),
-    })
-}
 
-fn named_interface(variables: &Variables) -> Result<Option<IpAddr>> {
-    let Some(names) = variables.text("GLOO_SOCKET_IFNAME") else {
-        return Ok(None);
-    };
-    // PyTorch takes a list.
-    let name = names.split_once(',').map_or(names, |(first, _)| first);
-    let address = binding::interface_address(name).ok_or_else(|| {
-        Error::bad_input(format!(
-            "GLOO_SOCKET_IFNAME names {name:?}, but this host has no such interface with an address\n  help: `ip address` lists them"
-        ))
-    });
-    address.map(Some)
-}
+    fn address(&self) -> Result<Vec<u8>> {
+        let address = PeerAddress::new(&self.0.addresses()?);
+        Ok(serde_json::to_vec(&address).expect("it is plain data"))
+    }
 
-fn meet(
-    mut rendezvous: Box<dyn Rendezvous>,
-    seat: &Seat<'_>,
-    interface: Option<IpAddr>,
-    host: &str,
-) -> Result<Mesh> {
-    let address = match interface.or(rendezvous.arrive(seat)?) {
-        Some(address) => address,
-        None => meeting::resolve(host, 0)?[0].ip(),
-    };
-    let listening = Listening::new(address, seat.rank, seat.world_size, seat.timeout)?;
-    let card = serde_json::to_vec(&Card::new(&listening.addresses()?)).expect("it is plain data");
-    let cards = rendezvous.exchange(seat, &card)?;
-    drop(rendezvous);
-    listening.connect(|peer| {
-        let card = cards.get(peer).map(|card| serde_json::from_slice(card));
-        // A rank has no address for itself.
-        let index = seat.rank - usize::from(seat.rank > peer);
-        let address = card.and_then(|card| Card::address(&card.ok()?, index));
-        address.ok_or_else(|| Error::failure(format!("the rendezvous lost rank {peer}'s address")))
-    })
+    fn connect(self, seat: &Seat<'_>, addresses: &[Vec<u8>]) -> Result<Arc<dyn Collective>> {
+        let mesh = self.0.connect(|peer| {
+            let theirs = serde_json::from_slice::<PeerAddress>(&addresses[peer]).ok();
+            // A rank has no address for itself.
+            let index = seat.rank - usize::from(seat.rank > peer);
+            let address = theirs.and_then(|theirs| theirs.address(index));
+            address.ok_or_else(|| Error::lost_address(peer))
+        })?;
+        let shared = Arc::new(Shared {
+            mesh,
+            failure: OnceLock::new(),
+            tags: AtomicU32::new(1),
+        });
+        Ok(Arc::new(Channel { shared, tag: 0 }))
+    }
 }
 
 /// What a process's channels share.

@@ -22,7 +22,7 @@ pub(crate) fn is_own(launcher: Launcher) -> bool {
 }
 
 pub(crate) fn connect(launch: &Launch, timeout: Duration) -> Result<Engine> {
-    const HELP: &str = "start it with the mpirun of the MPI that it was built with, or `srun --mpi=pmix`; or use --dist-backend gloo";
+    const HELP: &str = "start it with the mpirun of the MPI that it was built with, or `srun --mpi=pmix`; or leave --dist-backend out";
     if matches!(
         launch.launcher,
         None | Some(Launcher::Parent | Launcher::Torchrun)

@@ -1,12 +1,24 @@
 //! The engines and launchers, with real threads and processes.
 
+/// Runs each of these functions of a `Backend` as a test of each engine that uses a rendezvous.
+macro_rules! test_each_engine {
+    ($($test:ident),+ $(,)?) => {
+        mod tcp {
+            $(#[test] fn $test() { super::$test(super::Backend::Nccl) })+
+        }
+
+        #[cfg(feature = "gloo")]
+        mod gloo {
+            $(#[test] fn $test() { super::$test(super::Backend::Gloo) })+
+        }
+    };
+}
+
 mod contract;
-#[cfg(feature = "gloo")]
-mod gloo;
-#[cfg(feature = "gloo")]
+mod engines;
 mod meeting;
-#[cfg(any(feature = "gloo", feature = "mpi"))]
 mod processes;
+mod tcp;
 mod threads;
 
 /// What `work` gives for each of `inputs`, each on a thread of its own.
@@ -21,10 +33,26 @@ fn in_parallel<I: Send, T: Send>(
     })
 }
 
-#[cfg(not(feature = "gloo"))]
+#[track_caller]
+fn assert_says(error: &flashover_dist::Error, words: &str) {
+    assert!(error.to_string().contains(words), "{error}");
+}
+
+#[cfg(not(all(feature = "gloo", feature = "mpi")))]
 #[test]
-fn a_build_without_gloo_says_how_to_get_it() {
-    let error = flashover_dist::Job::default().world_size(2).join();
-    let error = error.unwrap_err();
-    assert!(error.is_bad_input() && error.to_string().contains("--features gloo"));
+fn a_build_without_a_backend_says_how_to_get_it() {
+    use flashover_dist::{Backend, Job};
+
+    let missing = [
+        #[cfg(not(feature = "gloo"))]
+        Backend::Gloo,
+        #[cfg(not(feature = "mpi"))]
+        Backend::Mpi,
+    ];
+    for backend in missing {
+        let error = Job::default().backend(backend).world_size(2).join();
+        let error = error.unwrap_err();
+        assert!(error.is_bad_input());
+        assert_says(&error, &format!("--features {backend}"));
+    }
 }

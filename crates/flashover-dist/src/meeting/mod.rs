@@ -1,13 +1,14 @@
-//! The built-in rendezvous, which Gloo lacks: every rank calls on rank 0 over TCP.
+//! The built-in rendezvous: every rank calls on rank 0 over TCP.
 //!
 //! 1. Rank 0 greets each caller with its job's name. So nothing is sent to another program that
 //!    has the port, and another job's rank hangs up.
 //! 2. The caller says which rank of how many it is.
 //! 3. Once all have, rank 0 admits them or gives each the reason why not.
-//! 4. Each sends its card, and receives all.
+//! 4. Each sends its listening address, and receives all.
 
 mod guest;
 mod host;
+mod lobby;
 mod wire;
 
 use std::fs::File;
@@ -20,14 +21,16 @@ use serde::{Deserialize, Serialize};
 
 use crate::url::Endpoint;
 use crate::{Error, Result};
-pub(super) use guest::Guest;
-pub(super) use host::Host;
+pub(crate) use guest::Guest;
+pub(crate) use host::Host;
+pub(crate) use lobby::Lobby;
+pub(crate) use wire::Wire;
 
 /// Between two looks at a socket or file.
-const PAUSE: Duration = Duration::from_millis(10);
+pub(crate) const PAUSE: Duration = Duration::from_millis(10);
 
 /// How the others find rank 0.
-pub(super) enum Venue {
+pub(crate) enum Venue {
     /// It started them, and listened at this port on loopback before that.
     Parent(u16),
     Port(Endpoint),
@@ -71,7 +74,7 @@ enum Verdict {
 }
 
 /// One or more addresses, those of IPv4 first, so that every rank prefers the same family.
-pub(super) fn resolve(host: &str, port: u16) -> Result<Vec<SocketAddr>> {
+pub(crate) fn resolve(host: &str, port: u16) -> Result<Vec<SocketAddr>> {
     let unknown = |cause: String| {
         Error::bad_input(format!(
             "cannot find the address of the host {host:?}: {cause}"

@@ -1,46 +1,35 @@
 //! Rank 0's side of the meeting.
 
+use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, VecDeque};
-use std::io::{self, ErrorKind, Write};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::io::{self, Write};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::{fs, thread};
 
-use super::wire::Wire;
-use super::{Greeting, Introduction, Notice, PAUSE, Venue, Verdict, resolve};
+use super::{Greeting, Introduction, Lobby, Notice, PAUSE, Venue, Verdict, Wire, resolve};
 use crate::launch::unique_name;
 use crate::url::Endpoint;
 use crate::{Error, Rendezvous, Result, Seat, gather};
 
-/// Silent callers that are kept beyond the number of ranks. Each holds a file descriptor.
-const MOST_STRANGERS: usize = 64;
-const LONGEST_CARD: usize = 1 << 24;
+const LONGEST_ADDRESS: usize = 1 << 24;
 
-pub(in crate::gloo) struct Host {
-    listener: TcpListener,
-    port: u16,
+pub(crate) struct Host {
+    lobby: Lobby,
     greeting: Greeting,
     /// The rendezvous file, which is removed afterwards.
     notice: Option<PathBuf>,
-    /// Those who have not yet said who they are, the oldest first.
-    callers: VecDeque<Wire>,
     guests: BTreeMap<usize, Wire>,
 }
 
 impl Host {
-    pub(in crate::gloo) fn open(venue: &Venue, job: &str) -> Result<Self> {
+    pub(crate) fn open(venue: &Venue, job: &str) -> Result<Self> {
         let address = match venue {
             Venue::Parent(port) => (Ipv4Addr::LOCALHOST, *port).into(),
             Venue::Port(endpoint) => listening_address(endpoint)?,
             Venue::File(_, _, chosen) => (chosen.unwrap_or(Ipv4Addr::UNSPECIFIED.into()), 0).into(),
         };
-        let listen = || {
-            let listener = TcpListener::bind(address)?;
-            listener.set_nonblocking(true)?;
-            io::Result::Ok((listener.local_addr()?.port(), listener))
-        };
-        let (port, listener) = listen().map_err(|cause| {
+        let lobby = Lobby::open(address).map_err(|cause| {
             Error::bad_input(format!(
                 "rank 0 cannot listen at {address}: {cause}\n  help: if another job has the port, choose another with --dist-url or MASTER_PORT"
             ))
@@ -52,7 +41,7 @@ impl Host {
             let meeting = meeting.clone();
             let text = Notice {
                 host,
-                port,
+                port: lobby.address.port(),
                 meeting,
             };
             post(&text, path).map_err(|cause| {
@@ -62,55 +51,22 @@ impl Host {
             notice = Some(path.clone());
         }
         Ok(Self {
-            listener,
-            port,
+            lobby,
             greeting: Greeting { job, meeting },
             notice,
-            callers: VecDeque::new(),
             guests: BTreeMap::new(),
         })
     }
 
-    pub(in crate::gloo) fn port(&self) -> u16 {
-        self.port
-    }
-
-    fn greet_new_callers(&mut self, seat: &Seat<'_>) -> Result<()> {
-        for _ in 0..MOST_STRANGERS {
-            let stream = match self.listener.accept() {
-                Ok((stream, _)) => stream,
-                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
-                Err(error) if error.kind() == ErrorKind::ConnectionAborted => continue,
-                Err(cause) => {
-                    return Err(Error::failure(format!(
-                        "rank 0 cannot take another connection: {cause}"
-                    )));
-                }
-            };
-            if let Ok(mut wire) = Wire::new(stream, seat.timeout)
-                && wire.send_note(&self.greeting).is_ok()
-            {
-                self.callers.push_back(wire);
-            }
-            if self.callers.len() > seat.world_size + MOST_STRANGERS {
-                self.callers.pop_front();
-            }
-        }
-        Ok(())
+    pub(crate) fn port(&self) -> u16 {
+        self.lobby.address.port()
     }
 
     /// Makes guests of the callers that have spoken, and hangs up on those that are no rank.
     fn hear_callers(&mut self, seat: &Seat<'_>) -> Result<()> {
-        for _ in 0..self.callers.len() {
-            let mut wire = self.callers.pop_front().expect("it was counted");
-            let Introduction { rank, world_size } = match wire.poll_note() {
-                Ok(Some(introduction)) => introduction,
-                Ok(None) => {
-                    self.callers.push_back(wire);
-                    continue;
-                }
-                Err(_) => continue,
-            };
+        self.lobby
+            .accept(seat, |wire| wire.send_note(&self.greeting))?;
+        while let Some((Introduction { rank, world_size }, wire)) = self.lobby.next_note() {
             let problem = if world_size != seat.world_size {
                 let own = seat.world_size;
                 format!("the world size is {own} on rank 0, but {world_size} on rank {rank}")
@@ -122,7 +78,7 @@ impl Host {
             } else {
                 format!("two processes claim to be rank {rank}\n  help: give each its own --rank")
             };
-            self.callers.push_back(wire);
+            self.lobby.callers.push_back(wire);
             return Err(Error::bad_input(problem));
         }
         Ok(())
@@ -130,7 +86,6 @@ impl Host {
 
     fn wait_for_guests(&mut self, seat: &Seat<'_>) -> Result<IpAddr> {
         loop {
-            self.greet_new_callers(seat)?;
             self.hear_callers(seat)?;
             // A guest says nothing more until the verdict, so this only finds one that has gone.
             for (&rank, wire) in &mut self.guests {
@@ -159,7 +114,7 @@ impl Rendezvous for Host {
             Err(error) if error.is_bad_input() => Verdict::BadInput(error.to_string()),
             Err(error) => Verdict::Failure(error.to_string()),
         };
-        let told_too = self.callers.iter_mut().filter(|_| outcome.is_err());
+        let told_too = self.lobby.callers.iter_mut().filter(|_| outcome.is_err());
         for wire in self.guests.values_mut().chain(told_too) {
             // One that has gone is missed in the exchange.
             let _ = wire.send_note(&verdict);
@@ -167,22 +122,22 @@ impl Rendezvous for Host {
         outcome.map(Some)
     }
 
-    fn exchange(&mut self, seat: &Seat<'_>, card: &[u8]) -> Result<Vec<Vec<u8>>> {
-        let mut cards = vec![card.to_vec()];
+    fn exchange(&mut self, seat: &Seat<'_>, address: &[u8]) -> Result<Vec<Vec<u8>>> {
+        let mut addresses = vec![address.to_vec()];
         for (&rank, wire) in &mut self.guests {
-            cards.push(loop {
-                if let Some(card) = wire.poll(LONGEST_CARD).map_err(|_| Error::left(rank))? {
-                    break card;
+            addresses.push(loop {
+                if let Some(address) = wire.poll(LONGEST_ADDRESS).map_err(|_| Error::left(rank))? {
+                    break address;
                 }
                 seat.keep_waiting(&list(&[rank]))?;
                 thread::sleep(PAUSE);
             });
         }
-        let packed = gather::pack(cards.iter().map(Vec::as_slice));
+        let packed = gather::pack(addresses.iter().map(Vec::as_slice));
         for (&rank, wire) in &mut self.guests {
             wire.send(&packed).map_err(|_| Error::left(rank))?;
         }
-        Ok(cards)
+        Ok(addresses)
     }
 }
 

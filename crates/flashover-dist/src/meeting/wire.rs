@@ -10,10 +10,10 @@ use serde::de::DeserializeOwned;
 /// Before each message and its length. The last byte is the protocol's version.
 const MAGIC: [u8; 4] = *b"FLO1";
 const HEADER: usize = MAGIC.len() + size_of::<u32>();
-/// Of the messages that are not cards.
+/// Of the messages that are not addresses.
 const LONGEST_NOTE: usize = 1 << 16;
 
-pub(super) struct Wire {
+pub(crate) struct Wire {
     stream: TcpStream,
     /// As much of the next message as has come.
     received: Vec<u8>,
@@ -21,29 +21,34 @@ pub(super) struct Wire {
 
 impl Wire {
     /// Sending may take `timeout`.
-    pub(super) fn new(stream: TcpStream, timeout: Duration) -> io::Result<Self> {
+    pub(crate) fn new(stream: TcpStream, timeout: Duration) -> io::Result<Self> {
         stream.set_nodelay(true)?;
         stream.set_write_timeout(Some(timeout))?;
         let received = Vec::new();
         Ok(Self { stream, received })
     }
 
-    pub(super) fn local_address(&self) -> io::Result<IpAddr> {
+    pub(crate) fn local_address(&self) -> io::Result<IpAddr> {
         Ok(self.stream.local_addr()?.ip())
     }
 
-    pub(super) fn send(&mut self, message: &[u8]) -> io::Result<()> {
+    /// The connection, which blocks again. Nothing beyond the last message has been read from it.
+    pub(crate) fn into_stream(self) -> io::Result<TcpStream> {
+        self.stream.set_nonblocking(false).map(|()| self.stream)
+    }
+
+    pub(crate) fn send(&mut self, message: &[u8]) -> io::Result<()> {
         let length = u32::try_from(message.len()).map_err(io::Error::other)?;
         self.stream.set_nonblocking(false)?;
         (self.stream).write_all(&[&MAGIC, &length.to_le_bytes(), message].concat())
     }
 
-    pub(super) fn send_note(&mut self, note: &impl Serialize) -> io::Result<()> {
+    pub(crate) fn send_note(&mut self, note: &impl Serialize) -> io::Result<()> {
         self.send(&serde_json::to_vec(note)?)
     }
 
     /// The next message if all of it has come. It never waits, and holds only what was sent.
-    pub(super) fn poll(&mut self, longest: usize) -> io::Result<Option<Vec<u8>>> {
+    pub(crate) fn poll(&mut self, longest: usize) -> io::Result<Option<Vec<u8>>> {
         self.stream.set_nonblocking(true)?;
         loop {
             let wanted = match self.received.first_chunk::<HEADER>() {
@@ -72,7 +77,7 @@ impl Wire {
         }
     }
 
-    pub(super) fn poll_note<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
+    pub(crate) fn poll_note<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
         let note = self.poll(LONGEST_NOTE)?;
         Ok(note.map(|note| serde_json::from_slice(&note)).transpose()?)
     }

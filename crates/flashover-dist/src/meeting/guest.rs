@@ -12,14 +12,14 @@ use crate::{Error, Rendezvous, Result, Seat, gather};
 /// How long one call may ring before it is made again.
 const PATIENCE: Duration = Duration::from_secs(10);
 
-pub(in crate::gloo) struct Guest {
+pub(crate) struct Guest {
     venue: Venue,
     job: String,
     wire: Option<Wire>,
 }
 
 impl Guest {
-    pub(in crate::gloo) fn new(venue: Venue, job: &str) -> Self {
+    pub(crate) fn new(venue: Venue, job: &str) -> Self {
         let (job, wire) = (job.into(), None);
         Self { venue, job, wire }
     }
@@ -84,11 +84,11 @@ impl Rendezvous for Guest {
         }
     }
 
-    fn exchange(&mut self, seat: &Seat<'_>, card: &[u8]) -> Result<Vec<Vec<u8>>> {
+    fn exchange(&mut self, seat: &Seat<'_>, address: &[u8]) -> Result<Vec<Vec<u8>>> {
         let wire = self.wire.as_mut().expect("a guest arrives first");
-        wire.send(card).map_err(|_| Error::left(0))?;
-        let cards = hear_host(seat, || wire.poll(usize::MAX))?;
-        gather::unpack(&cards).ok_or_else(|| Error::left(0))
+        wire.send(address).map_err(|_| Error::left(0))?;
+        let addresses = hear_host(seat, || wire.poll(usize::MAX))?;
+        gather::unpack(&addresses).ok_or_else(|| Error::left(0))
     }
 }
 

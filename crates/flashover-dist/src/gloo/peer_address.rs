@@ -2,16 +2,16 @@
 
 use serde::{Deserialize, Serialize};
 
-/// Gloo's addresses are long and differ in little but the port. Every rank receives every card, so
+/// Gloo's addresses are long and differ in little but the port. Every rank receives all of them, so
 /// written in full those of 512 ranks would make 18 GB.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Card {
+pub(super) struct PeerAddress {
     first: Vec<u8>,
     /// The positions at which addresses differ, each with every address's byte there.
     columns: Vec<(usize, Vec<u8>)>,
 }
 
-impl Card {
+impl PeerAddress {
     /// `addresses` are one or more, of one length.
     pub(super) fn new(addresses: &[Vec<u8>]) -> Self {
         let first = addresses[0].clone();
@@ -43,9 +43,9 @@ mod tests {
 
         #[test]
         fn every_address_comes_back(addresses in vec(vec(0..2_u8, 9), 1..5)) {
-            let card = Card::new(&addresses);
+            let packed = PeerAddress::new(&addresses);
             for (index, address) in addresses.into_iter().enumerate() {
-                prop_assert_eq!(card.address(index), Some(address));
+                prop_assert_eq!(packed.address(index), Some(address));
             }
         }
     }
