@@ -60,33 +60,46 @@ check() {
   compare "$1"
 }
 
+# check_engines RUN LAUNCHER...: over Gloo, and over the TCP engine that a default build has.
+check_engines() {
+  local name=$1 backend
+  shift
+  for backend in gloo nccl; do
+    options="--dist-backend $backend" check "$name-$backend" "$@"
+  done
+}
+
 # stop RUN SIGNAL STATUS LAUNCHER...: signals the launcher during training, and resumes the save.
 stop() {
   local run=$1 signal=$2 expected_status=$3 status=0
   shift 3
-  "$@" flashover fit "${training[@]}" --out "$run" >"$run.log" 2>&1 &
+  # shellcheck disable=SC2086
+  "$@" flashover fit "${training[@]}" ${options:-} --out "$run" >"$run.log" 2>&1 &
   await grep -q loss "$run.log"
   kill "-$signal" $!
   wait $! || status=$?
   [ $status = "$expected_status" ] || { cat "$run.log"; echo "$run: status $status"; exit 1; }
-  options="--resume $run/checkpoints/last.safetensors" check "$run" "$@"
+  options="${options:-} --resume $run/checkpoints/last.safetensors" check "$run" "$@"
 }
 
 test_mpirun() {
   local mpirun=(mpirun --oversubscribe -n 2)
   check mpirun-mpi "${mpirun[@]}"
-  options="--dist-backend gloo" check mpirun-gloo "${mpirun[@]}"
+  check_engines mpirun "${mpirun[@]}"
   stop mpirun-usr1 USR1 138 "${mpirun[@]}"
 }
 
 test_mpich() {
   check mpich mpiexec.mpich -n 2
+  options="--dist-backend nccl" check mpich-nccl mpiexec.mpich -n 2
   stop mpich-term TERM 143 mpiexec.mpich -n 2
 }
 
 test_torchrun() {
-  check torchrun torchrun --no-python --nproc-per-node 2
+  check_engines torchrun torchrun --no-python --nproc-per-node 2
   stop torchrun-term TERM 1 torchrun --no-python --nproc-per-node 2
+  options="--dist-backend nccl" stop torchrun-nccl-term TERM 1 \
+    torchrun --no-python --nproc-per-node 2
 }
 
 in_other_namespace() { [ "$(readlink "/proc/$1/ns/net")" != "$(readlink /proc/$$/ns/net)" ]; }
@@ -110,9 +123,13 @@ test_namespaces() {
   $there ip address add 10.0.0.2/24 dev far
   $there ip link set far up
   $there ip link set lo up
-  options="--dist-url tcp://10.0.0.1:4000" pair namespaces-tcp env "$there"
-  options="--dist-url file://$scratch/meeting" pair namespaces-file \
-    "env GLOO_SOCKET_IFNAME=near" "$there"
+  local backend
+  for backend in gloo nccl; do
+    options="--dist-backend $backend --dist-url tcp://10.0.0.1:4000" \
+      pair "namespaces-tcp-$backend" env "$there"
+    options="--dist-backend $backend --dist-url file://$scratch/meeting" \
+      pair "namespaces-file-$backend" "env GLOO_SOCKET_IFNAME=near" "$there"
+  done
 }
 
 node_is_idle() { [ "$(sinfo --noheader --format %t)" = idle ]; }
@@ -146,7 +163,7 @@ END
 
 test_srun() {
   start_slurm
-  check srun-gloo srun --ntasks 2
+  check_engines srun srun --ntasks 2
   options="--dist-backend mpi" check srun-mpi srun --ntasks 2 --mpi pmix
   check srun-pmi2 srun --ntasks 2 --mpi pmi2
   check srun-torchrun srun --ntasks 1 --cpus-per-task 2 torchrun --no-python --nproc-per-node 2
@@ -211,6 +228,7 @@ test_sbatch() {
 
 options="--world-size 2" train local env
 expected=$(weights local)
+options="--world-size 2 --dist-backend nccl" check local-nccl env
 for launcher in ${*:-mpirun mpich torchrun namespaces srun shell sbatch}; do
   "test_$launcher"
 done
