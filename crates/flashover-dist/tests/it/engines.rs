@@ -1,4 +1,4 @@
-//! What the TCP engine and Gloo both do. Threads stand for the processes, each with its own sockets.
+//! What the TCP engine and Gloo both do. Threads with their own sockets stand for the processes.
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::{Arc, Barrier};

@@ -44,7 +44,7 @@ fn output(command: &mut Command, succeeds: bool) -> String {
     text
 }
 
-/// Runs `test` in a process that keeps to loopback. Under `file://`, rank 0 would listen everywhere.
+/// Runs `test` in a process that keeps to loopback. Under `file://`, rank 0 listens everywhere.
 pub fn on_loopback(test: impl FnOnce()) {
     if let Some(mut process) = as_rank("GLOO_SOCKET_IFNAME=lo", test) {
         assert!(output(&mut process, true).contains(" 1 passed"));
