@@ -187,6 +187,39 @@ fn wheels_stand_in_for_a_system_whose_libraries_will_not_do() {
 }
 
 #[test]
+fn a_cudnn_that_cannot_be_unloaded_is_ruled_out_by_its_names() {
+    let set_up = |machine: &mut Machine| {
+        machine.driver(12_080);
+        machine.sticky_cudnn("system", 91_400, 12);
+        machine.link("system/libcudnn.so.9", "libcudnn.so.9.14.0");
+        machine.sticky_cudnn(&format!("venv/{SITE}/cudnn/lib"), 92_000, 13);
+        machine.write(
+            &format!("venv/{SITE}_cudnn_cu13-9.20.0.48.dist-info/RECORD"),
+            "",
+        );
+        machine.set("VIRTUAL_ENV", "venv");
+        machine.libraries(&format!("home/.local/{SITE}/cudnn/lib"), 12);
+    };
+    on_machine("", set_up, || assert_eq!(versions()[0], "9.19.0"));
+}
+
+#[test]
+fn the_parts_of_two_cudnns_are_not_mixed() {
+    let set_up = |machine: &mut Machine| {
+        machine.driver(12_080);
+        machine.sticky_cudnn("system", 91_900, 13);
+        machine.libraries("toolkit/lib64", 12);
+    };
+    let parts = [
+        "cuDNN 9.19.0 for CUDA 13 came before it",
+        "FLASHOVER_CUDA_PATH",
+    ];
+    on_machine("", set_up, || {
+        assert_unusable(native::check_libraries(), &parts)
+    });
+}
+
+#[test]
 fn toolkits_and_each_kind_of_python_are_searched() {
     let wheel = &format!("prefix/{SITE}/cu13/lib");
     for (case, variable, value, folder) in [
@@ -229,6 +262,15 @@ fn only_a_group_needs_nccl() {
         assert_unusable(card.join(&[0; 128], 0, 2, Duration::MAX), &parts);
         assert_eq!(card.synchronize(), Ok(()));
     });
+}
+
+/// A function that `native/api` does not list falls through to cudarc's loader. The linker keeps
+/// that loader's message only if something calls it.
+#[test]
+fn nothing_calls_through_the_loader_of_cudarc() {
+    let program = std::fs::read(std::env::current_exe().unwrap()).unwrap();
+    let message = ["Unable to", "dynamically load"].join(" ");
+    assert_eq!(memchr::memmem::find(&program, message.as_bytes()), None);
 }
 
 #[test]

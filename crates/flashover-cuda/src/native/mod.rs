@@ -15,7 +15,6 @@ mod nccl;
 mod nvrtc;
 pub mod offline;
 mod pinned;
-mod places;
 mod tuning;
 
 pub use card::open;

@@ -2,7 +2,11 @@
 //!
 //! A process loads the libraries once, so each check runs in a child process.
 
+// Each test file uses a part of it.
+#![allow(dead_code)]
+
 use std::any::type_name_of_val;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
@@ -76,14 +80,14 @@ impl Machine {
 
     /// A driver for a version of CUDA, such as 12080, and NCCL, both where the loader looks.
     pub fn driver(&self, version: u32) {
-        let defines = format!("-DVERSION={version}");
+        let flags = format!("-DVERSION={version}");
         self.build(
             "system/libcuda.so.1",
             "driver.c",
-            &defines,
+            &flags,
             &["driver", "nccl"],
         );
-        std::os::unix::fs::symlink("libcuda.so.1", self.path("system/libnccl.so.2")).unwrap();
+        symlink("libcuda.so.1", self.path("system/libnccl.so.2")).unwrap();
     }
 
     /// cuDNN 9.19, cuBLASLt and NVRTC for a major version of CUDA.
@@ -95,14 +99,33 @@ impl Machine {
 
     pub fn cudnn(&self, folder: &str, version: u32, major: u32) {
         let graph = format!("{folder}/libcudnn_graph.so.9");
-        let defines = format!("-DCUDNN_GRAPH -DVERSION={version} -DMAJOR={major}");
-        self.build(&graph, "libraries.c", &defines, &[]);
+        let flags = format!("-DCUDNN_GRAPH -DVERSION={version} -DMAJOR={major}");
+        self.build(&graph, "libraries.c", &flags, &[]);
         self.build(
             &format!("{folder}/libcudnn.so.9"),
             "libraries.c",
             "-DCUDNN",
             &["cudnn"],
         );
+    }
+
+    /// One that cannot be unloaded, as is so for some real releases.
+    pub fn sticky_cudnn(&self, folder: &str, version: u32, major: u32) {
+        self.cudnn(folder, version, major);
+        let flags = format!("-DCUDNN_GRAPH -DVERSION={version} -DMAJOR={major} -Wl,-z,nodelete");
+        self.build(
+            &format!("{folder}/libcudnn_graph.so.9"),
+            "libraries.c",
+            &flags,
+            &[],
+        );
+    }
+
+    /// Gives `file` the name `target`, and leaves a link in its place.
+    pub fn link(&self, file: &str, target: &str) {
+        let file = self.path(file);
+        fs::rename(&file, file.with_file_name(target)).unwrap();
+        symlink(target, file).unwrap();
     }
 
     pub fn cublaslt(&self, folder: &str, major: u32) {
@@ -126,7 +149,7 @@ impl Machine {
     }
 
     /// Each function in the `apis` that `source` does not define does nothing, and succeeds.
-    pub fn build(&self, file: &str, source: &str, defines: &str, apis: &[&str]) {
+    pub fn build(&self, file: &str, source: &str, flags: &str, apis: &[&str]) {
         let package = Path::new(env!("CARGO_MANIFEST_DIR"));
         let mut rest = String::new();
         for api in apis {
@@ -145,7 +168,7 @@ impl Machine {
                 "-Wl,-soname,{}",
                 file.file_name().unwrap().display()
             ))
-            .args(defines.split_whitespace())
+            .args(flags.split_whitespace())
             .args([
                 package.join("tests/machine").join(source),
                 self.path("rest.c"),

@@ -1,18 +1,20 @@
 //! Finds NVIDIA's libraries, checks their versions and binds [`api`] to them, once in a process.
 
+mod cudnn;
+mod places;
+
 use std::fs::File;
 use std::io::Read;
+use std::mem;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
-use std::{mem, thread};
 
-use super::api::{self, cublaslt, cudnn, nccl, nvrtc};
-use super::{driver, places};
+use super::api::{self, cublaslt, nccl, nvrtc};
+use super::driver;
 use crate::{Error, Result};
 
 /// The major versions of CUDA that we work with, the preferred one first.
 pub const MAJORS: [u32; 2] = [13, 12];
-const OLDEST_CUDNN: usize = 91_900;
 const OLDEST_NCCL: usize = 21_800;
 
 /// The versions of the libraries in use, as their makers write them.
@@ -68,16 +70,21 @@ impl Search {
         let mut lacking = None;
         for place in self.places.clone() {
             let newest = self.newest;
-            let graph = place.join(cudnn_file("_graph"));
-            let Some((version, major)) = self.offer(&graph, |it| probe_cudnn(it, newest)) else {
+            let graph = place.join(cudnn::file("_graph"));
+            let Some(release) = self.offer(&graph, |_| cudnn::probe(&place, newest)) else {
                 continue;
             };
+            let major = release.major;
             match self.load_beside_cudnn(major) {
                 Ok((cublaslt, nvrtc)) => {
-                    let Some(()) = self.offer(&graph, |_| load_cudnn(&place, version)) else {
-                        break;
-                    };
-                    let cudnn = dotted(version);
+                    cudnn::load(&place, release).map_err(|refusal| {
+                        Error::Unusable(format!(
+                            "cannot use {}: {refusal}\n  help: name the folder of a whole cuDNN in {}",
+                            graph.display(),
+                            places::VARIABLE
+                        ))
+                    })?;
+                    let cudnn = dotted(release.version);
                     return Ok(Versions {
                         major,
                         cudnn,
@@ -91,7 +98,7 @@ impl Search {
         let (what, major) = match lacking {
             Some((name, major)) => (format!("{name} for CUDA {major}"), major),
             None => (
-                format!("cuDNN {} or newer", dotted(OLDEST_CUDNN)),
+                format!("cuDNN {} or newer", dotted(cudnn::OLDEST)),
                 self.newest,
             ),
         };
@@ -170,16 +177,17 @@ impl Search {
     }
 
     fn offer<T>(&mut self, file: &Path, accept: impl Fn(&Path) -> Result<T, Refusal>) -> Option<T> {
-        // Only the loader can tell whether it knows a bare name.
-        let _held = match file.is_absolute() {
-            true => file.exists().then_some(None)?,
-            false => Some(api::open(file).ok()?),
-        };
+        if file.is_absolute() && !file.exists() {
+            return None;
+        }
         let refusal = match accept(file) {
             Ok(accepted) => return Some(accepted),
             Err(refusal) => refusal,
         };
-        let line = format!("\n  note: cannot use {}: {refusal}", file.display());
+        let line = match file.is_absolute() {
+            true => format!("\n  note: cannot use {}: {refusal}", file.display()),
+            false => format!("\n  note: on the system's path for libraries: {refusal}"),
+        };
         if !self.refused.contains(&line) {
             self.refused.push(line);
         }
@@ -193,59 +201,6 @@ impl Search {
             places::VARIABLE,
         ))
     }
-}
-
-/// The name of cuDNN's front library, or with a suffix that of one of its parts.
-fn cudnn_file(part: &str) -> String {
-    match cfg!(windows) {
-        true => format!("cudnn{part}64_9.dll"),
-        false => format!("libcudnn{part}.so.9"),
-    }
-}
-
-/// The version of cuDNN, and the major one of CUDA, by cuDNN's graph library. The front library
-/// would load that for good, or abort the process if it is missing.
-fn probe_cudnn(graph: &Path, newest: u32) -> Result<(usize, u32), Refusal> {
-    type Get = unsafe extern "C" fn() -> usize;
-    let library = api::open(graph)?;
-    // SAFETY: both have this type, and `library` outlives the calls.
-    let [version, runtime] = ["cudnnGetVersion", "cudnnGetCudartVersion"]
-        .map(|name| unsafe { api::symbol::<Get>(&library, name) });
-    let (version, runtime) = (version?, runtime?);
-    // The calls leave thread-local state, and a library stays loaded while a thread has some. An
-    // old one would then be taken for the part of the same name in the cuDNN that we choose.
-    let asking = thread::Builder::new().spawn(move || {
-        // SAFETY: they take nothing, and this thread is joined before `library` is dropped.
-        unsafe { (version(), runtime()) }
-    });
-    let asked = asking.map_err(|error| error.to_string())?.join();
-    let (version, runtime) = asked.map_err(|_| "it does not tell its version")?;
-    check_age(version, OLDEST_CUDNN)?;
-    match (runtime / 1000) as u32 {
-        major if major > newest => Err(too_new(major, newest)),
-        major if !MAJORS.contains(&major) => Err(format!("it is for CUDA {major}")),
-        major => Ok((version, major)),
-    }
-}
-
-fn load_cudnn(place: &Path, version: usize) -> Result<(), Refusal> {
-    // The parts load each other by bare names, which could otherwise lead to another cuDNN.
-    mem::forget(api::open(place.join(cudnn_file("_graph")))?);
-    let pattern = cudnn_file("_*");
-    let (start, end) = pattern.split_once('*').unwrap_or_default();
-    for part in places::entries(place, start) {
-        if part.to_string_lossy().ends_with(end) {
-            preload(&part);
-        }
-    }
-    let functions = cudnn::Functions::find(api::open(place.join(cudnn_file("")))?)?;
-    // SAFETY: it takes nothing, and the graph library that it calls is loaded.
-    let answered = unsafe { (functions.cudnnGetVersion)() };
-    if answered != version {
-        return Err(format!("cuDNN {} is loaded already", dotted(answered)));
-    }
-    functions.keep();
-    Ok(())
 }
 
 /// Loads `file` for good. If it fails to, the library that needs it will say so.
