@@ -4,11 +4,12 @@
 # the driver's stub with micromamba. Arguments go to cargo.
 #
 # The libraries take 3 GB in FLASHOVER_CUDA_TEST_DIR. Delete that folder to get newer ones.
+# FLASHOVER_CUDA_TEST_MAJOR chooses CUDA 12 or 13.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 folder=$(realpath -m "${FLASHOVER_CUDA_TEST_DIR:-target/cuda}")
 
-# Installs wheels into a folder of their own. It gets its name last, so that one which exists is whole.
+# Installs wheels into a folder that gets its name only when it is whole.
 install() {
   local into=$folder/$1
   shift

@@ -9,16 +9,29 @@
 #include <unistd.h>
 
 typedef struct Stream Stream;
-typedef struct { Stream* stream; int end; } Event;
-typedef struct { enum { COPY, WAIT, KERNEL, SUM } kind; void *to, *from; size_t len; Event event; } Work;
-struct Stream { Work work[1 << 14]; _Atomic int queued, done; };
+typedef struct {
+  Stream* stream;
+  int end;
+} Event;
+typedef struct {
+  enum { COPY, WAIT, KERNEL, SUM } kind;
+  void *to, *from;
+  size_t len;
+  Event event;
+} Work;
+struct Stream {
+  Work work[1 << 14];
+  _Atomic int queued, done;
+};
 
 // Tests read these.
 _Atomic long pinned_bytes, waits, aborts, destroys;
 
 static int setting(char* name, int usual) { return getenv(name) ? atoi(getenv(name)) : usual; }
 static int peer_is(char* state) { return !strcmp(getenv("FAKE_PEER") ?: "", state); }
-static int push(Stream* stream, Work work) { return stream->work[stream->queued] = work, stream->queued++, 0; }
+static int push(Stream* stream, Work work) {
+  return stream->work[stream->queued] = work, stream->queued++, 0;
+}
 static _Atomic int is_in_sum;
 
 static void reach(Event event) {
@@ -27,8 +40,10 @@ static void reach(Event event) {
     if (work.kind == COPY) memcpy(work.to, work.from, work.len);
     if (work.kind == WAIT) reach(work.event);
     if (work.kind == KERNEL) *(float*)work.to += work.len;
-    if (work.kind == SUM && getenv("FAKE_PEER")) for (is_in_sum = 1; !aborts;) usleep(1000);
-    if (work.kind == SUM) for (size_t i = 0; i < work.len; i++) ((float*)work.to)[i] *= 2;
+    if (work.kind == SUM && getenv("FAKE_PEER"))
+      for (is_in_sum = 1; !aborts;) usleep(1000);
+    if (work.kind == SUM)
+      for (size_t i = 0; i < work.len; i++) ((float*)work.to)[i] *= 2;
   }
 }
 
@@ -46,25 +61,47 @@ int cuDeviceGetAttribute(int* value, int which, int device) {
 static __thread void* current;
 int cuDevicePrimaryCtxRetain(void** context, int device) { return *context = "context", 0; }
 int cuCtxSetCurrent(void* context) { return current = context, 0; }
-int cuMemAlloc_v2(void** at, size_t len) { return !current ? 201 : len >> 40 ? 2 : !(*at = calloc(len, 1)); }
+int cuMemAlloc_v2(void** at, size_t len) {
+  return !current ? 201 : len >> 40 ? 2 : !(*at = calloc(len, 1));
+}
 int cuMemFree_v2(void* at) { return free(at), 0; }
-int cuMemHostAlloc(void** at, size_t len, int flags) { return pinned_bytes += len, !(*at = malloc(len)); }
+int cuMemHostAlloc(void** at, size_t len, int flags) {
+  return pinned_bytes += len, !(*at = malloc(len));
+}
 int cuMemFreeHost(void* at) { return free(at), 0; }
-int cuMemcpyHtoDAsync_v2(void* to, void* from, size_t len, Stream* stream) { return push(stream, (Work){COPY, to, from, len}); }
-int cuMemcpyDtoHAsync_v2(void* to, void* from, size_t len, Stream* stream) { return push(stream, (Work){COPY, to, from, len}); }
+int cuMemcpyHtoDAsync_v2(void* to, void* from, size_t len, Stream* stream) {
+  return push(stream, (Work){COPY, to, from, len});
+}
+int cuMemcpyDtoHAsync_v2(void* to, void* from, size_t len, Stream* stream) {
+  return push(stream, (Work){COPY, to, from, len});
+}
 
-int cuStreamCreateWithPriority(Stream** stream, int flags, int priority) { return !(*stream = calloc(1, sizeof(Stream))); }
-int cuStreamSynchronize(Stream* stream) { return waits++, reach((Event){stream, stream->queued}), 0; }
-int cuStreamWaitEvent(Stream* stream, Event* event, int flags) { return push(stream, (Work){WAIT, .event = *event}); }
-int cuEventCreate(Event** event, int flags) { return !current ? 201 : !(*event = calloc(1, sizeof(Event))); }
-int cuEventRecord(Event* event, Stream* stream) { return *event = (Event){stream, stream->queued}, 0; }
-int cuEventQuery(Event* event) { return event->stream && event->stream->done < event->end ? 600 : 0; }
+int cuStreamCreateWithPriority(Stream** stream, int flags, int priority) {
+  return !(*stream = calloc(1, sizeof(Stream)));
+}
+int cuStreamSynchronize(Stream* stream) {
+  return waits++, reach((Event){stream, stream->queued}), 0;
+}
+int cuStreamWaitEvent(Stream* stream, Event* event, int flags) {
+  return push(stream, (Work){WAIT, .event = *event});
+}
+int cuEventCreate(Event** event, int flags) {
+  return !current ? 201 : !(*event = calloc(1, sizeof(Event)));
+}
+int cuEventRecord(Event* event, Stream* stream) {
+  return *event = (Event){stream, stream->queued}, 0;
+}
+int cuEventQuery(Event* event) {
+  return event->stream && event->stream->done < event->end ? 600 : 0;
+}
 int cuEventSynchronize(Event* event) { return waits++, reach(*event), 0; }
 
 // The only kernel adds its number of blocks to the float at its first word.
-int cuModuleGetFunction(void** function, void* module, char* name) { return strcmp(name, "add_blocks") ? 500 : 0; }
-int cuLaunchKernel(void* function, unsigned blocks, int y, int z, int threads, int ty, int tz, int shared,
-                   Stream* stream, void*** parameters, void* extra) {
+int cuModuleGetFunction(void** function, void* module, char* name) {
+  return strcmp(name, "add_blocks") ? 500 : 0;
+}
+int cuLaunchKernel(void* function, unsigned blocks, int y, int z, int threads, int ty, int tz,
+                   int shared, Stream* stream, void*** parameters, void* extra) {
   return push(stream, (Work){KERNEL, parameters[0][0], .len = blocks});
 }
 
@@ -74,7 +111,9 @@ int cuStreamEndCapture(Stream* stream, Stream** graph) {
   memcpy(*graph = malloc(sizeof(Stream)), stream, sizeof(Stream));
   return stream->queued = is_capturing = 0;
 }
-int cuGraphInstantiateWithFlags(Stream** executable, Stream* graph, long flags) { return *executable = graph, 0; }
+int cuGraphInstantiateWithFlags(Stream** executable, Stream* graph, long flags) {
+  return *executable = graph, 0;
+}
 int cuGraphLaunch(Stream* graph, Stream* stream) {
   for (int i = 0; i < graph->queued; i++) push(stream, graph->work[i]);
   return 0;
@@ -82,19 +121,30 @@ int cuGraphLaunch(Stream* graph, Stream* stream) {
 
 // As in NCCL, a call is in progress at first, and a sum reaches its stream only later.
 enum { REMOTE_ERROR = 6, IN_PROGRESS = 7 };
-typedef struct { char bytes[128]; } Id;
-static struct { Stream* stream; Work work; int polls; } late;
+typedef struct {
+  char bytes[128];
+} Id;
+static struct {
+  Stream* stream;
+  Work work;
+  int polls;
+} late;
 
 int ncclGetVersion(int* version) { return *version = setting("FAKE_NCCL", 22700), 0; }
 char* ncclGetErrorString(int error) { return "NCCL's text"; }
-int ncclCommInitRankConfig(void** comm, int ranks, Id id, int rank, void* config) { return *comm = "comm", IN_PROGRESS; }
-int ncclAllReduce(void* from, void* to, size_t len, int type, int operation, void* comm, Stream* stream) {
+int ncclCommInitRankConfig(void** comm, int ranks, Id id, int rank, void* config) {
+  return *comm = "comm", IN_PROGRESS;
+}
+int ncclAllReduce(void* from, void* to, size_t len, int type, int operation, void* comm,
+                  Stream* stream) {
   return late.stream = stream, late.work = (Work){SUM, to, from, len}, late.polls = 3, IN_PROGRESS;
 }
 int ncclCommGetAsyncError(void* comm, int* status) {
   if (aborts || destroys) abort();
   if (late.polls && !--late.polls) push(late.stream, late.work);
-  *status = late.polls || peer_is("absent") ? IN_PROGRESS : is_in_sum && peer_is("lost") ? REMOTE_ERROR : 0;
+  *status = late.polls || peer_is("absent") ? IN_PROGRESS
+            : is_in_sum && peer_is("lost")  ? REMOTE_ERROR
+                                            : 0;
   return 0;
 }
 int ncclCommAbort(void* comm) { return aborts++, 0; }

@@ -9,7 +9,6 @@ functions! {
     fn cublasLtDestroy(light_handle: cublasLtHandle_t) -> cublasStatus_t;
     fn cublasLtGetVersion() -> usize;
     fn cublasLtGetStatusString(status: cublasStatus_t) -> *const c_char;
-    fn cublasLtGetStatusName(status: cublasStatus_t) -> *const c_char;
     fn cublasLtMatmul(
         light_handle: cublasLtHandle_t, compute_desc: cublasLtMatmulDesc_t, alpha: *const c_void,
         a: *const c_void, adesc: cublasLtMatrixLayout_t, b: *const c_void,
@@ -24,12 +23,6 @@ functions! {
         ddesc: cublasLtMatrixLayout_t, preference: cublasLtMatmulPreference_t,
         requested_algo_count: c_int, heuristic_results_array: *mut cublasLtMatmulHeuristicResult_t,
         return_algo_count: *mut c_int,
-    ) -> cublasStatus_t;
-    fn cublasLtMatmulAlgoCheck(
-        light_handle: cublasLtHandle_t, operation_desc: cublasLtMatmulDesc_t,
-        adesc: cublasLtMatrixLayout_t, bdesc: cublasLtMatrixLayout_t, cdesc: cublasLtMatrixLayout_t,
-        ddesc: cublasLtMatrixLayout_t, algo: *const cublasLtMatmulAlgo_t,
-        result: *mut cublasLtMatmulHeuristicResult_t,
     ) -> cublasStatus_t;
     fn cublasLtMatmulDescCreate(
         matmul_desc: *mut cublasLtMatmulDesc_t, compute_type: cublasComputeType_t,

@@ -1,6 +1,6 @@
 //! The driver's functions, in place of `cudarc::driver::sys`.
 
-use std::ffi::{c_char, c_int, c_uchar, c_uint, c_ulonglong, c_ushort, c_void};
+use std::ffi::{c_char, c_int, c_uchar, c_uint, c_ulonglong, c_void};
 
 pub use cudarc::driver::sys::*;
 
@@ -18,10 +18,8 @@ functions! {
     fn cuDevicePrimaryCtxRetain(pctx: *mut CUcontext, dev: CUdevice) -> CUresult;
     fn cuDevicePrimaryCtxRelease_v2(dev: CUdevice) -> CUresult;
     fn cuCtxSetCurrent(ctx: CUcontext) -> CUresult;
-    fn cuCtxSynchronize() -> CUresult;
     fn cuMemAlloc_v2(dptr: *mut CUdeviceptr, bytesize: usize) -> CUresult;
     fn cuMemFree_v2(dptr: CUdeviceptr) -> CUresult;
-    fn cuMemGetInfo_v2(free: *mut usize, total: *mut usize) -> CUresult;
     fn cuMemHostAlloc(pp: *mut *mut c_void, bytesize: usize, flags: c_uint) -> CUresult;
     fn cuMemFreeHost(p: *mut c_void) -> CUresult;
     fn cuMemcpyHtoDAsync_v2(
@@ -33,18 +31,11 @@ functions! {
     fn cuMemsetD8Async(
         dst_device: CUdeviceptr, uc: c_uchar, n: usize, h_stream: CUstream,
     ) -> CUresult;
-    fn cuMemsetD16Async(
-        dst_device: CUdeviceptr, us: c_ushort, n: usize, h_stream: CUstream,
-    ) -> CUresult;
     fn cuMemsetD32Async(
         dst_device: CUdeviceptr, ui: c_uint, n: usize, h_stream: CUstream,
     ) -> CUresult;
-    fn cuStreamCreate(ph_stream: *mut CUstream, flags: c_uint) -> CUresult;
     fn cuStreamCreateWithPriority(
         ph_stream: *mut CUstream, flags: c_uint, priority: c_int,
-    ) -> CUresult;
-    fn cuCtxGetStreamPriorityRange(
-        least_priority: *mut c_int, greatest_priority: *mut c_int,
     ) -> CUresult;
     fn cuStreamDestroy_v2(h_stream: CUstream) -> CUresult;
     fn cuStreamSynchronize(h_stream: CUstream) -> CUresult;

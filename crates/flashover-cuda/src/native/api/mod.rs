@@ -41,6 +41,7 @@ macro_rules! functions {
         }
 
         $(
+            // Some are only called through `Functions`, before the library is kept.
             #[allow(dead_code)]
             pub unsafe fn $name($($argument: $type),*) $(-> $result)? {
                 match KEPT.get() {
