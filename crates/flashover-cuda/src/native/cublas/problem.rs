@@ -1,88 +1,19 @@
-//! Products, through cuBLASLt.
+//! A product in cuBLASLt's terms.
 //!
 //! Its matrices are column-major, so it sees each of ours as its transpose. It therefore gets
-//! `outputᵀ = rightᵀ × leftᵀ`, which needs no copy, and its bias for each row is ours for each column.
+//! `outputᵀ = rightᵀ × leftᵀ`, which needs no copy. Its bias for each row is ours for each column.
 
-use std::ffi::{c_int, c_void};
-use std::ptr::{from_ref, null_mut};
-use std::rc::Rc;
-
-use super::api::cublaslt::cublasLtMatmulDescAttributes_t::*;
-use super::api::cublaslt::cublasLtMatmulPreferenceAttributes_t::*;
-use super::api::cublaslt::cublasLtMatrixLayoutAttribute_t::*;
-use super::api::cublaslt::cublasLtReductionScheme_t::*;
-use super::api::cublaslt::cudaDataType_t::{self as DataType, *};
-use super::api::cublaslt::{self as sys, cublasStatus_t as Status};
-use super::api::driver::CUstream;
-use super::api::text;
-use super::tuning::{CANDIDATES, Candidate, Offer, Plan};
+use super::MOST_WORKSPACE;
+use super::object::{Object, call, create, set};
 use crate::backend::{ALIGNMENT, Address};
+use crate::native::api::cublaslt as sys;
+use crate::native::api::cublaslt::cublasLtMatmulDescAttributes_t::*;
+use crate::native::api::cublaslt::cublasLtMatmulPreferenceAttributes_t::*;
+use crate::native::api::cublaslt::cublasLtMatrixLayoutAttribute_t::*;
+use crate::native::api::cublaslt::cublasLtReductionScheme_t::*;
+use crate::native::api::cublaslt::cudaDataType_t::{self as DataType, *};
 use crate::node::{Product, Type};
 use crate::{Error, Result};
-
-/// The most scratch memory that an algorithm may ask for, as NVIDIA advises for Hopper.
-pub const MOST_WORKSPACE: usize = 32 << 20;
-
-fn check(call: &str, status: Status) -> Result<()> {
-    match status {
-        Status::CUBLAS_STATUS_SUCCESS => Ok(()),
-        Status::CUBLAS_STATUS_ALLOC_FAILED => Err(Error::OutOfMemory),
-        _ => {
-            // SAFETY: it returns a static string.
-            let reason = unsafe { text(sys::cublasLtGetStatusString(status)) };
-            Err(Error::Failed(format!(
-                "{call} failed: {reason} ({status:?})"
-            )))
-        }
-    }
-}
-
-/// Calls one of cuBLASLt's functions, and [`check`]s its result.
-macro_rules! call {
-    ($name:ident($($argument:expr),* $(,)?)) => {
-        check(stringify!($name), sys::$name($($argument),*))
-    };
-}
-
-/// Makes an [`Object`] with a function that takes the place for it first.
-macro_rules! create {
-    ($name:ident($($argument:expr),*), $destroy:ident) => {{
-        let mut raw = null_mut();
-        // SAFETY: the pointer is to a live handle, and the other arguments are plain values.
-        unsafe { call!($name(&mut raw, $($argument),*)) }.map(|()| Object { raw, destroy: sys::$destroy })
-    }};
-}
-
-/// Sets an attribute of an [`Object`], with the function for its kind.
-macro_rules! set {
-    ($name:ident($object:expr, $attribute:expr, $value:expr)) => {{
-        let value = $value;
-        // SAFETY: the object is live, and cuBLASLt copies the value after it has checked its size.
-        unsafe {
-            call!($name(
-                $object.raw,
-                $attribute,
-                from_ref(&value).cast(),
-                size_of_val(&value)
-            ))
-        }
-    }};
-}
-
-/// Something that cuBLASLt has allocated.
-struct Object<T> {
-    raw: *mut T,
-    destroy: unsafe fn(*mut T) -> Status,
-}
-
-impl<T> Drop for Object<T> {
-    fn drop(&mut self) {
-        // SAFETY: `destroy` is for this kind of object, which is not used again.
-        unsafe { (self.destroy)(self.raw) };
-    }
-}
-
-type Handle = Object<sys::cublasLtContext>;
 
 /// A batch of matrices as cuBLASLt sees it, and the flag by which it uses them.
 #[derive(Clone, Copy, Debug)]
@@ -159,12 +90,12 @@ fn convert(dtype: Type) -> DataType {
     }
 }
 
-/// A product in cuBLASLt's terms. Making one needs no card.
+/// Making one needs no card.
 pub struct Problem {
-    operation: Object<sys::cublasLtMatmulDescOpaque_t>,
-    layouts: [Object<sys::cublasLtMatrixLayoutOpaque_t>; 3],
-    preference: Object<sys::cublasLtMatmulPreferenceOpaque_t>,
-    has_bias: bool,
+    pub(super) operation: Object<sys::cublasLtMatmulDescOpaque_t>,
+    pub(super) layouts: [Object<sys::cublasLtMatrixLayoutOpaque_t>; 3],
+    pub(super) preference: Object<sys::cublasLtMatmulPreferenceOpaque_t>,
+    pub(super) has_bias: bool,
 }
 
 impl Problem {
@@ -240,128 +171,12 @@ impl Problem {
         Ok(problem)
     }
 
-    fn set_bias(&self, bias: Address) -> Result<()> {
+    pub(super) fn set_bias(&self, bias: Address) -> Result<()> {
         set!(cublasLtMatmulDescSetAttribute(
             self.operation,
             CUBLASLT_MATMUL_DESC_BIAS_POINTER,
             bias
         ))
-    }
-
-    /// What the heuristics propose, with the likely best first.
-    fn algorithms(&self, handle: &Handle) -> Result<Vec<sys::cublasLtMatmulHeuristicResult_t>> {
-        // SAFETY: these are numbers, and a status for which zero is success.
-        let mut results: [sys::cublasLtMatmulHeuristicResult_t; CANDIDATES] =
-            unsafe { std::mem::zeroed() };
-        let ([a, b, d], mut count) = (self.layouts.each_ref().map(|it| it.raw), 0);
-        // SAFETY: all objects are live, and `results` has the room that is stated.
-        unsafe {
-            call!(cublasLtMatmulAlgoGetHeuristic(
-                handle.raw,
-                self.operation.raw,
-                a,
-                b,
-                d,
-                d,
-                self.preference.raw,
-                CANDIDATES as c_int,
-                results.as_mut_ptr(),
-                &mut count
-            ))
-        }?;
-        let results = results.into_iter().take(count as usize);
-        Ok(results
-            .filter(|it| it.state == Status::CUBLAS_STATUS_SUCCESS)
-            .collect())
-    }
-}
-
-pub struct Cublas {
-    handle: Rc<Handle>,
-}
-
-impl Cublas {
-    /// For the card whose context is current.
-    pub fn new() -> Result<Self> {
-        let handle = Rc::new(create!(cublasLtCreate(), cublasLtDestroy)?);
-        Ok(Self { handle })
-    }
-
-    /// The algorithms for a product whose factors are of `dtype`.
-    pub fn offer(&self, product: &Product, dtype: Type) -> Result<Offer> {
-        let problem = Rc::new(Problem::new(product, dtype)?);
-        let algorithms = match problem.algorithms(&self.handle) {
-            Ok(algorithms) => algorithms,
-            Err(error) => return Ok(Offer::refused(error)),
-        };
-        let candidates = algorithms.into_iter().map(|it| {
-            let plan = ProductPlan {
-                algorithm: it.algo,
-                workspace: it.workspaceSize,
-                problem: problem.clone(),
-                handle: self.handle.clone(),
-            };
-            Candidate {
-                is_fallback: false,
-                is_compiled: false,
-                build: Box::new(|| Ok(Box::new(plan))),
-            }
-        });
-        Ok(Offer {
-            candidates: candidates.collect(),
-            refusal: None,
-        })
-    }
-}
-
-struct ProductPlan {
-    algorithm: sys::cublasLtMatmulAlgo_t,
-    workspace: usize,
-    problem: Rc<Problem>,
-    handle: Rc<Handle>,
-}
-
-impl Plan for ProductPlan {
-    fn workspace(&self) -> usize {
-        self.workspace
-    }
-
-    unsafe fn run(&self, operands: &[Address], workspace: Address, stream: CUstream) -> Result<()> {
-        let problem = &self.problem;
-        if problem.has_bias {
-            problem.set_bias(operands[2])?;
-        }
-        let [left, right, output, workspace] = [
-            operands[0],
-            operands[1],
-            operands[operands.len() - 1],
-            workspace,
-        ]
-        .map(|it| it as *mut c_void);
-        let [a, b, d] = problem.layouts.each_ref().map(|it| it.raw);
-        // It writes `one × product + zero × output`, and with that zero reads no output.
-        let [one, zero] = [&1.0_f32, &0.0].map(|it| from_ref(it).cast());
-        // SAFETY: the caller vouches for the memory and the stream, and `self` keeps the rest.
-        unsafe {
-            call!(cublasLtMatmul(
-                self.handle.raw,
-                problem.operation.raw,
-                one,
-                right,
-                a,
-                left,
-                b,
-                zero,
-                output,
-                d,
-                output,
-                d,
-                &self.algorithm,
-                workspace,
-                self.workspace,
-                stream.cast()
-            ))
-        }
     }
 }
 
