@@ -16,7 +16,7 @@ use crate::{Error, Result};
 
 /// How many candidates are timed. The heuristics rarely rank the best one lower.
 pub const CANDIDATES: usize = 8;
-/// How many of them may need compiling, which takes about a second each.
+/// How many of them may need compiling, which takes a second or two each.
 const COMPILED: usize = 3;
 const MOST_WORKSPACE: usize = 1 << 30;
 

@@ -9,10 +9,10 @@ use crate::native::api::driver::{self as sys, CUevent, CUstream};
 use crate::native::driver::call;
 use crate::node::Node;
 
-/// A time is the least of this many rounds, since other work may disturb one.
-const ROUNDS: usize = 2;
-/// The runs in a round. Each hides the launch of the next.
+/// The runs in a round. A time is the better of two rounds, since other work may disturb one.
 const RUNS: usize = 4;
+/// A run that is longer is timed only once. Some engines are a hundred times slower than the best.
+const LONG_SECONDS: f64 = 0.01;
 
 pub struct Stopwatch {
     node: Node,
@@ -46,15 +46,18 @@ impl Stopwatch {
         let (start, end) = (Event::new()?, Event::new()?);
         // SAFETY: the memory is as the plan needs it, and is freed only once the stream is idle.
         let run = || unsafe { plan.run(operands, workspace.address, stream) };
-        let round = || {
+        let round = |runs: usize| {
             // A run that is not timed loads the kernels, and keeps the card busy up to `start`.
             run()?;
             start.record(stream)?;
-            (0..RUNS).try_for_each(|_| run())?;
+            (0..runs).try_for_each(|_| run())?;
             end.record(stream)?;
-            Ok(end.seconds_since(&start)? / RUNS as f64)
+            Ok(end.seconds_since(&start)? / runs as f64)
         };
-        let trial = (0..ROUNDS).try_fold(f64::INFINITY, |least, _| round().map(|it| least.min(it)));
+        let trial = round(1).and_then(|once| match once > LONG_SECONDS {
+            true => Ok(once),
+            false => Ok(round(RUNS)?.min(round(RUNS)?)),
+        });
         // A refused launch leaves the card usable, but a kernel's fault does not.
         // SAFETY: the stream is the current context's.
         unsafe { call!(cuStreamSynchronize(stream)) }.map_err(|it| super::about(&self.node, it))?;
