@@ -1,6 +1,7 @@
 //! Asks the real libraries about nodes on a machine with no card.
 //!
-//! It needs a `libcuda.so.1`, for which the toolkit's stub will do.
+//! It needs a `libcuda.so.1`, for which the toolkit's stub will do. That cannot load a kernel, so
+//! an engine that compiles one counts as built once it has compiled.
 
 use serde::Deserialize;
 

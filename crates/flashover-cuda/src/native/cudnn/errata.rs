@@ -27,6 +27,16 @@ impl Platform {
     pub fn allows_node(self, node: &Node) -> bool {
         match node.work {
             Work::Attention(it) | Work::AttentionGrad(it) => self.allows_attention(&it, node.dtype),
+            // None of NVIDIA's tests shows that each group reads its own scales.
+            Work::Conv {
+                conv,
+                normalizes: true,
+                ..
+            }
+            | Work::ConvFilterGrad {
+                conv,
+                normalizes: true,
+            } => conv.groups == 1,
             _ => true,
         }
     }

@@ -17,7 +17,8 @@ use crate::{Error, Result};
 
 /// Each field names those after it, and is dropped before them.
 pub(super) struct GraphPlan {
-    descriptor: Descriptor,
+    /// It is missing if the kernel has compiled, but there is no card to load it on.
+    descriptor: Option<Descriptor>,
     _configuration: Descriptor,
     problem: Rc<Problem>,
     workspace: usize,
@@ -34,8 +35,22 @@ impl GraphPlan {
             Some(CUDNN_ATTR_EXECUTION_PLAN_HANDLE),
             Some(CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP),
         ));
-        let descriptor = Descriptor::new(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR, &attributes)?;
-        let own = descriptor.int(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE)?;
+        let (descriptor, own) =
+            match Descriptor::new(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR, &attributes) {
+                Ok(it) => {
+                    let own = it.int(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE)?;
+                    (Some(it), own)
+                }
+                Err(error)
+                    if matches!(*problem.target, Target::Described(_)) && is_unloaded(&error) =>
+                {
+                    (
+                        None,
+                        configuration.int(CUDNN_ATTR_ENGINECFG_WORKSPACE_SIZE)?,
+                    )
+                }
+                Err(error) => return Err(error),
+            };
         Ok(Self {
             descriptor,
             _configuration: configuration,
@@ -69,6 +84,15 @@ impl GraphPlan {
     }
 }
 
+/// Whether a plan has failed only at its last step, where the driver loads the compiled kernel.
+fn is_unloaded(error: &Error) -> bool {
+    let text = error.to_string();
+    text.contains("CUDNN_STATUS_EXECUTION_FAILED_CUDA_DRIVER")
+        && ["cuLibraryLoad", "cuModuleLoad"]
+            .iter()
+            .any(|call| text.contains(call))
+}
+
 impl Plan for GraphPlan {
     fn workspace(&self) -> usize {
         self.workspace
@@ -76,7 +100,7 @@ impl Plan for GraphPlan {
 
     unsafe fn run(&self, operands: &[Address], workspace: Address, stream: CUstream) -> Result<()> {
         let addresses = self.bind(operands, workspace)?;
-        let Target::Card(handle) = &*self.problem.target else {
+        let (Target::Card(handle), Some(plan)) = (&*self.problem.target, &self.descriptor) else {
             return Err(Error::Failed("the plan was built with no card".into()));
         };
         // SAFETY: the caller vouches for the memory and the stream, and `self` keeps the rest.
@@ -88,8 +112,7 @@ impl Plan for GraphPlan {
                 sys::cudnnSetStream(handle.raw(), stream.cast()),
                 "cudnnSetStream",
             )?;
-            let status =
-                sys::cudnnBackendExecute(handle.raw(), self.descriptor.raw(), addresses.raw());
+            let status = sys::cudnnBackendExecute(handle.raw(), plan.raw(), addresses.raw());
             check(status, "cudnnBackendExecute")
         }
     }
