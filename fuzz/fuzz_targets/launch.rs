@@ -11,15 +11,15 @@ use flashover_dist::{Error, Result, Url};
 use variables::Variables;
 
 // These parsers are private to their crate.
-#[path = "../../crates/flashover-dist/src/gloo/card.rs"]
-mod card;
 #[path = "../../crates/flashover-dist/src/gather.rs"]
 mod gather;
+#[path = "../../crates/flashover-dist/src/gloo/peer_address.rs"]
+mod peer_address;
 #[path = "../../crates/flashover-dist/src/launch/slurm.rs"]
 mod slurm;
 #[path = "../../crates/flashover-dist/src/launch/variables.rs"]
 mod variables;
-#[path = "../../crates/flashover-dist/src/gloo/meeting/wire.rs"]
+#[path = "../../crates/flashover-dist/src/meeting/wire.rs"]
 mod wire;
 
 /// The messages in `bytes`, as they come from this process's own socket on loopback.
@@ -37,12 +37,14 @@ fn messages(bytes: &[u8]) -> Vec<Vec<u8>> {
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     if input.starts_with(b"FLO") {
-        let cards = messages(input)
+        let lists = messages(input)
             .into_iter()
             .filter_map(|it| gather::unpack(&it));
-        for card in cards.flatten() {
-            if let Ok(card) = serde_json::from_slice::<card::Card>(&card) {
-                card.address(1);
+        // Each rank publishes its engine's name and its address.
+        let published = lists.flatten().filter_map(|it| gather::unpack(&it));
+        for part in published.flatten() {
+            if let Ok(peer) = serde_json::from_slice::<peer_address::PeerAddress>(&part) {
+                peer.address(1);
             }
         }
     }

@@ -99,6 +99,9 @@ pub trait Backend: Send + Sync {
     /// Records `launches`, which have [`run`](Self::run) before, as a CUDA graph. Nothing runs.
     fn record(&self, launches: &[Launch]) -> Result<Box<dyn Recording>>;
 
+    /// Loads NCCL, or says that it is missing.
+    fn check_groups(&self) -> Result<()>;
+
     /// A name for a new group of cards. One rank makes it, and hands it to the others.
     fn new_group(&self) -> Result<Vec<u8>>;
 

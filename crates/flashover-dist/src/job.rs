@@ -100,6 +100,7 @@ impl Job {
             (Backend::Auto, _) => Backend::Nccl,
             (named, _) => named,
         };
+        let timeout = self.timeout;
         let engine = match backend {
             #[cfg(feature = "mpi")]
             Backend::Mpi => crate::mpi::connect(&launch, self.timeout),
@@ -108,7 +109,7 @@ impl Job {
             Backend::Nccl => connect::<TreeListener>(self, &launch, &variables),
             _ => Err(not_built(backend)),
         };
-        Member::new(engine?, backend, &launch.place).map(Some)
+        Member::new(engine?, backend, &launch.place, timeout).map(Some)
     }
 }
 

@@ -1,6 +1,7 @@
 //! A process that has joined its job.
 
 use std::sync::Arc;
+use std::time::Duration;
 use std::{fmt, fs};
 
 use crate::launch::Place;
@@ -30,13 +31,19 @@ impl Drop for Engine {
 pub struct Member {
     engine: Engine,
     backend: Backend,
+    timeout: Duration,
     local_rank: usize,
     local_size: usize,
     sharing_cores: usize,
 }
 
 impl Member {
-    pub(crate) fn new(engine: Engine, backend: Backend, place: &Place) -> Result<Self> {
+    pub(crate) fn new(
+        engine: Engine,
+        backend: Backend,
+        place: &Place,
+        timeout: Duration,
+    ) -> Result<Self> {
         let gather = |text: &str| engine.collective.all_gather(text.as_bytes());
         let (hosts, cores) = (gather(&engine.host)?, gather(&allowed_cores())?);
         let here = || (0..hosts.len()).filter(|&rank| hosts[rank] == hosts[place.rank]);
@@ -44,6 +51,7 @@ impl Member {
         let sharing = here().filter(|&rank| cores[rank] == cores[place.rank]);
         Ok(Self {
             backend,
+            timeout,
             local_rank: place.local_rank.unwrap_or(earlier),
             local_size: place.local_size.unwrap_or(here().count()),
             sharing_cores: sharing.count(),
@@ -77,6 +85,11 @@ impl Member {
     /// The backend in use, which is never [`Backend::Auto`].
     pub fn backend(&self) -> Backend {
         self.backend
+    }
+
+    /// How long it waits for the others.
+    pub fn timeout(&self) -> Duration {
+        self.timeout
     }
 
     /// Leaves the job once every process does, and waits for those that this one started to exit.

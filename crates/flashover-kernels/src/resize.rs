@@ -54,7 +54,9 @@ impl Filter {
         matrix
     }
 
-    fn axis(self, from: usize, to: usize) -> Axis {
+    /// For each of `to` places, its taps among `from` places.
+    #[doc(hidden)]
+    pub fn axis(self, from: usize, to: usize) -> Axis {
         assert!(from > 0, "an axis without pixels cannot be resized");
         let of_place = |place| {
             let mut taps = self.taps(from, from as f32 / to as f32, place as f32);

@@ -1,5 +1,5 @@
 //! Layers, traced graphs, losses, optimizers, schedules and state dicts on top of Burn.
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 pub mod cpu;
 pub mod device;

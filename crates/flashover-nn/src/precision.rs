@@ -4,6 +4,9 @@ use std::cell::Cell;
 use std::marker::PhantomData;
 
 use burn::tensor::{Device, FloatDType};
+use flashover_cuda::node::Type;
+
+use crate::device::cuda;
 
 /// How precisely convolutions and linear layers multiply, and what they keep for the backward pass.
 ///
@@ -55,7 +58,7 @@ impl Precision {
 
     /// Whether `device` can compute in it. The CPU always can.
     pub fn is_supported_by(self, device: &Device) -> bool {
-        device.supports_dtype(self.dtype())
+        device.supports_dtype(self.dtype()) && cuda::current().is_none_or(|it| it.supports(self))
     }
 
     /// The type of a product's operands.
@@ -64,6 +67,15 @@ impl Precision {
             Self::F32 => FloatDType::F32,
             Self::Bf16Mixed => FloatDType::BF16,
             Self::F16Mixed => FloatDType::F16,
+        }
+    }
+
+    /// Likewise on one of NVIDIA's cards.
+    pub(crate) fn on_card(self) -> Type {
+        match self {
+            Self::F32 => Type::F32,
+            Self::Bf16Mixed => Type::BF16,
+            Self::F16Mixed => Type::F16,
         }
     }
 

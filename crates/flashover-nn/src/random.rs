@@ -39,6 +39,15 @@ pub fn seek(seed: u64, place: &[u64], device: &Device) {
     device.seed(key);
 }
 
+/// Runs `work` from the seed 0, and leaves this thread's sequence as it was.
+pub(crate) fn aside<T>(work: impl FnOnce() -> T) -> T {
+    let (seed, key) = (SEED.replace(0), NEXT_KEY.replace(mix(0)));
+    let outcome = work();
+    SEED.set(seed);
+    NEXT_KEY.set(key);
+    outcome
+}
+
 /// The next generator of this thread's sequence.
 pub fn next_rng() -> Generator {
     Generator::seed_from_u64(NEXT_KEY.replace(mix(NEXT_KEY.get())))

@@ -118,6 +118,10 @@ impl Backend for Card {
         Ok(Box::new(Graph::record(&self.launcher, launches)?))
     }
 
+    fn check_groups(&self) -> Result<()> {
+        super::libraries::load_nccl().map(drop)
+    }
+
     fn new_group(&self) -> Result<Vec<u8>> {
         self.context.enter()?;
         nccl::new_group()

@@ -49,6 +49,15 @@ impl Pool {
         [images, self.rows.len(), self.columns.len(), channels]
     }
 
+    /// Down and then across: each window's places in the input, with their share of its average.
+    pub fn taps(&self) -> [Vec<Vec<(usize, f32)>>; 2] {
+        let of_window = |window: &Window| {
+            let share = (window.divisor as f32).recip();
+            window.inputs.clone().map(|at| (at, share)).collect()
+        };
+        [&self.rows, &self.columns].map(|windows| windows.iter().map(of_window).collect())
+    }
+
     /// Each window's largest value, and the pixel of its image where that first stands.
     /// NaN counts as the largest.
     pub fn max<E: Element>(&self, isa: Isa, input: &[E]) -> (Vec<E>, Vec<u32>) {

@@ -4,6 +4,7 @@ use std::fmt;
 
 use burn::tensor::Device;
 
+use super::cuda;
 use crate::Result;
 use crate::precision::Precision;
 
@@ -28,12 +29,9 @@ impl Api {
         }
     }
 
-    /// The Cargo feature that brings it, and whether this build has that.
-    pub(super) fn feature(self) -> (&'static str, bool) {
-        match self {
-            Self::Cuda => ("cuda", cfg!(feature = "cuda")),
-            _ => ("gpu", cfg!(feature = "gpu")),
-        }
+    /// Whether this build can reach it.
+    pub(super) fn is_built(self) -> bool {
+        self == Self::Cuda || cfg!(feature = "gpu")
     }
 }
 
@@ -73,7 +71,8 @@ pub struct Description {
     pub precisions: Vec<Precision>,
 }
 
-/// Every adapter, the best first. A card that two APIs reach is listed for each.
+/// Every adapter, the best first. A card that two APIs reach is listed for each, and CUDA has none
+/// while one of its libraries is missing.
 pub fn adapters() -> Vec<Adapter> {
     let mut all = Vec::new();
     for api in Api::ALL {
@@ -92,12 +91,10 @@ pub fn adapters() -> Vec<Adapter> {
 
 fn classes(api: Api) -> Vec<Class> {
     match api {
-        // Burn looks for the driver before it counts the cards.
-        #[cfg(feature = "cuda")]
-        Api::Cuda => vec![Class::Discrete; Device::enumerate(burn::tensor::DeviceType::Cuda).len()],
+        Api::Cuda => vec![Class::Discrete; cuda::count().unwrap_or(0)],
         #[cfg(feature = "gpu")]
-        Api::Metal | Api::Vulkan | Api::DirectX => super::wgpu::classes(api),
-        #[allow(unreachable_patterns, reason = "a build may have both features")]
+        _ => super::wgpu::classes(api),
+        #[cfg(not(feature = "gpu"))]
         _ => Vec::new(),
     }
 }
@@ -109,24 +106,42 @@ impl Adapter {
     }
 
     /// The device, which is started on the first call.
+    ///
+    /// Burn has no device for CUDA. Such an adapter gives the CPU's, and makes the card this
+    /// thread's: from then on Flashover's layers and optimizers run there, as do the trainers that
+    /// the thread builds. Their tensors stay on the card until one of Burn's operations reads them.
     pub fn open(&self) -> Result<Device> {
-        #[cfg(feature = "accelerated")]
-        super::tuning::configure(self.is_software());
         match self.api {
-            #[cfg(feature = "cuda")]
-            Api::Cuda => Ok(Device::cuda(self.index)),
+            Api::Cuda => {
+                cuda::open(self.index)?.make_current();
+                Ok(Device::flex())
+            }
             #[cfg(feature = "gpu")]
-            Api::Metal | Api::Vulkan | Api::DirectX => super::wgpu::open(self),
-            #[allow(unreachable_patterns, reason = "a build may have both features")]
+            _ => {
+                super::tuning::configure(self.is_software());
+                super::wgpu::open(self)
+            }
+            #[cfg(not(feature = "gpu"))]
             _ => unreachable!("only the APIs of this build have adapters"),
         }
     }
 
-    /// Opens the device and asks it.
+    /// Asks the device.
     pub fn describe(&self) -> Result<Description> {
+        let precisions = Precision::ALL.iter().copied();
+        if self.api == Api::Cuda {
+            let card = cuda::properties(self.index)?;
+            return Ok(Description {
+                precisions: Vec::from_iter(
+                    precisions.filter(|&it| cuda::supports(card.capability, it)),
+                ),
+                model: card.model,
+                memory: Some(card.memory),
+            });
+        }
         let device = self.open()?;
         let (model, memory) = match device.as_dispatch() {
-            #[cfg(feature = "accelerated")]
+            #[cfg(feature = "gpu")]
             burn::backend::DispatchDevice::Cube(cube) => {
                 let properties = cube.client().properties_shared();
                 (
@@ -136,12 +151,11 @@ impl Adapter {
             }
             other => (format!("{other:?}"), None),
         };
-        let precisions = Precision::ALL.iter().copied();
         Ok(Description {
             model,
             memory,
             precisions: precisions
-                .filter(|it| it.is_supported_by(&device))
+                .filter(|it| device.supports_dtype(it.dtype()))
                 .collect(),
         })
     }

@@ -3,6 +3,7 @@
 use std::str::FromStr;
 
 use super::adapter::{Adapter, Api, adapters};
+use super::cuda;
 use crate::{Error, Result};
 
 /// `auto`, or one of `cpu`, `gpu`, `cuda`, `vulkan`, `metal` and `dml` with an optional `:N`.
@@ -39,6 +40,11 @@ impl FromStr for Choice {
 }
 
 impl Choice {
+    /// Whether it leaves the choice to Flashover.
+    pub fn is_auto(self) -> bool {
+        self.0 == Wish::Auto
+    }
+
     /// The GPU with this number, through the same API if one is named.
     #[must_use]
     pub fn gpu(self, index: usize) -> Self {
@@ -92,18 +98,28 @@ impl Choice {
 
 fn missing(named: Option<Api>, index: usize, adapters: &[Adapter]) -> Error {
     let name = named.map_or("gpu", Api::name);
-    let (feature, is_built) = match named {
-        Some(api) => api.feature(),
-        None => ("gpu", cfg!(feature = "accelerated")),
+    let obstacle = match named {
+        Some(Api::Cuda) => cuda::count().err().map(Error::from),
+        None if adapters.is_empty() => cuda::obstacle(),
+        _ => None,
     };
+    if let Some(obstacle) = obstacle {
+        return obstacle;
+    }
     let others: Vec<_> = adapters.iter().map(Adapter::to_string).collect();
     let no_such = format!("this machine has no {name}:{index}");
-    let (cause, help) = match (is_built, others.is_empty()) {
+    let (cause, help) = match (named.is_none_or(Api::is_built), others.is_empty()) {
         (false, _) => (
             format!("this build has no support for {name}"),
-            format!("build it again with `--features {feature}`"),
+            "build it again with `--features gpu`".into(),
         ),
-        (true, true) => (no_such, "check that the GPU's driver is installed".into()),
+        (true, true) if named.is_some() || cfg!(feature = "gpu") => {
+            (no_such, "check that the GPU's driver is installed".into())
+        }
+        (true, true) => (
+            no_such,
+            "install NVIDIA's driver, or for another maker's card build it again with `--features gpu`".into(),
+        ),
         (true, false) => (no_such, format!("it has {}", others.join(", "))),
     };
     Error::bad_input(format!("{cause}\n  help: {help}"))

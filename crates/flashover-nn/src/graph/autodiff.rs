@@ -42,7 +42,7 @@ fn node(tensor: &DispatchTensor) -> Option<NodeGuard> {
     };
     match &**inner {
         DispatchTensorKind::Flex(tensor) => of(tensor),
-        #[cfg(feature = "accelerated")]
+        #[cfg(feature = "gpu")]
         DispatchTensorKind::Cube(tensor) => of(tensor),
         _ => panic!("Flashover's layers do not run on this back end of Burn's"),
     }
@@ -113,7 +113,7 @@ impl Operands {
         if self.context == DispatchAutodiffContext::Disabled {
             return outputs;
         }
-        #[cfg(feature = "accelerated")]
+        #[cfg(feature = "gpu")]
         if let DispatchTensorKind::Cube(_) = outputs[0].kind {
             return self.attach_on::<burn::backend::Cube>(outputs, tracked, backward);
         }

@@ -6,15 +6,17 @@ use std::rc::Rc;
 use burn::backend::{DispatchTensor, TensorMetadata};
 use burn::tensor::{Device, Tensor};
 
-use super::autodiff::Operands;
+use super::autodiff::{BackwardPass, Operands};
 use super::cpu::Cpu;
+use super::cuda::Cuda;
 use super::gpu::Gpu;
 use super::ir::Graph;
 use super::op::Op;
 use super::passes::{self, Plan, Target};
 use super::runtime::{self, Executor};
 use super::{Value, cost};
-use crate::device::is_gpu;
+use crate::device::{cuda, is_gpu};
+use crate::parallel::CardSums;
 use crate::precision::Precision;
 use crate::{Error, Result, parallel, summary};
 
@@ -76,7 +78,7 @@ pub(super) fn finish(outputs: &[Value]) -> Result<(Graph, Vec<DispatchTensor>)> 
     Ok((passes::prune(graph), leaves))
 }
 
-/// The thread's precision and replica are read here, and passed on from here.
+/// The thread's precision, card and replica are read here, and passed on from here.
 fn run(graph: Graph, leaves: Vec<DispatchTensor>, device: Device) -> Vec<DispatchTensor> {
     let (precision, replica) = (Precision::current(), parallel::sharing_statistics());
     if is_gpu(&device) {
@@ -85,31 +87,54 @@ fn run(graph: Graph, leaves: Vec<DispatchTensor>, device: Device) -> Vec<Dispatc
             replica,
             device,
         };
-        return execute(&executor, Plan::new(graph, Target::Gpu), leaves);
+        return execute(Plan::new(graph, Target::Gpu), leaves, walk(executor));
+    }
+    // A card's libraries take no empty tensors.
+    let has_values = || graph.nodes.iter().all(|it| it.shape.num_elements() > 0);
+    if let Some(card) = cuda::current().filter(|_| has_values()) {
+        let executor = Cuda {
+            card,
+            precision,
+            has_replicas: parallel::current().is_some(),
+            joint: replica.as_deref().map(CardSums::of),
+        };
+        let forward = |plan, leaves| executor.forward(plan, leaves);
+        return execute(Plan::new(graph, Target::Cuda), leaves, forward);
     }
     let target = Target::Cpu {
         precision,
         shares_statistics: replica.is_some(),
     };
-    execute(
-        &Cpu::new(precision, replica),
-        Plan::new(graph, target),
-        leaves,
-    )
+    let executor = Cpu::new(precision, replica);
+    execute(Plan::new(graph, target), leaves, walk(executor))
 }
 
-fn execute<E: Executor>(
-    executor: &E,
+/// From a plan and the tensors of its leaves to its outputs and its backward pass.
+trait ForwardPass: FnOnce(Plan, Vec<Option<DispatchTensor>>) -> Done {}
+type Done = (Vec<DispatchTensor>, BackwardPass);
+
+impl<F: FnOnce(Plan, Vec<Option<DispatchTensor>>) -> Done> ForwardPass for F {}
+
+/// Node by node.
+fn walk(executor: impl Executor) -> impl ForwardPass {
+    move |plan, leaves| -> Done {
+        let (outputs, tape) = runtime::forward(&executor, plan, leaves);
+        (
+            outputs,
+            Box::new(|seeds, deliver| tape.backward(seeds, deliver)),
+        )
+    }
+}
+
+fn execute(
     plan: Plan,
     leaves: Vec<DispatchTensor>,
+    forward: impl ForwardPass,
 ) -> Vec<DispatchTensor> {
     let (operands, leaves) = Operands::detach(&plan.graph, leaves);
     let outputs = plan.graph.outputs.iter();
     let tracked: Vec<_> = outputs.map(|&id| plan.graph[id].needs_grad).collect();
-    let (outputs, tape) = runtime::forward(executor, plan, leaves);
-    let backward = Box::new(move |seeds, deliver: &mut dyn FnMut(_, _)| {
-        tape.backward(seeds, deliver);
-    });
+    let (outputs, backward) = forward(plan, leaves);
     operands.attach(outputs, &tracked, backward)
 }
 

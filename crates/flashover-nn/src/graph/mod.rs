@@ -35,6 +35,7 @@
 mod autodiff;
 mod cost;
 pub(crate) mod cpu;
+pub(crate) mod cuda;
 pub(crate) mod derived;
 mod evaluate;
 mod gpu;

@@ -42,6 +42,11 @@ impl<T: Clone> Buffer<T> {
         Self { id, value }
     }
 
+    /// The same for all handles to one value.
+    pub(crate) fn address(&self) -> usize {
+        Arc::as_ptr(&self.value) as usize
+    }
+
     fn lock(&self) -> MutexGuard<'_, T> {
         // A change that panics leaves the old value in place.
         self.value.lock().unwrap_or_else(PoisonError::into_inner)

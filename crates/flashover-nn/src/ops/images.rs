@@ -5,7 +5,7 @@ use flashover_kernels::{Isa, normalize_pixels};
 use flashover_profile::{Op, op};
 
 use super::UploadedImages;
-use crate::device::is_gpu;
+use crate::device::computes_on_gpu;
 use crate::profile::FLOAT;
 
 /// `[N, H, W, 3]` bytes as floats: `(pixel / 255 - mean) / std` for each channel.
@@ -16,7 +16,7 @@ pub fn normalize_images(
     std: [f32; 3],
     device: &Device,
 ) -> Tensor<4> {
-    if is_gpu(device) {
+    if computes_on_gpu(device) {
         return UploadedImages::new(pixels, shape, device).normalize(mean, std);
     }
     let _span = op(|| {

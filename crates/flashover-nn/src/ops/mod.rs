@@ -4,6 +4,7 @@
 //! tensors whose shapes do not fit are a bug in the caller: they panic, naming the shapes.
 //! Each runs as a [graph](crate::graph) of its own.
 
+mod accuracy;
 mod images;
 mod upload;
 
@@ -11,8 +12,11 @@ use std::ops::Range;
 
 use burn::tensor::{Int, Tensor};
 
+use crate::device::cuda;
 use crate::graph::op::Op;
 use crate::graph::{Value, eager};
+#[doc(hidden)]
+pub use accuracy::count_top_k;
 pub use flashover_kernels::Activation;
 pub use images::{normalize_images, to_channels_first, to_channels_last};
 pub use upload::UploadedImages;
@@ -33,6 +37,15 @@ pub fn add<const D: usize>(input: Tensor<D>, other: Tensor<D>) -> Tensor<D> {
     assert!(shape == given, "{given:?} cannot be added to {shape:?}");
     let input = Value::input(input);
     eager(&input + input.lift(other))
+}
+
+/// `scalar × factor`. Burn's own product would fetch a loss or a metric from one of NVIDIA's cards.
+#[doc(hidden)]
+pub fn scale_scalar(scalar: Tensor<1>, factor: f32) -> Tensor<1> {
+    match cuda::resident(&scalar.clone().without_autodiff()) {
+        Some(_) => eager(Value::input(scalar) * factor),
+        None => scalar * factor,
+    }
 }
 
 /// `input × weight + bias` over the last axis, with `weight` as `[in, out]`.

@@ -30,7 +30,7 @@ impl Optimizer {
             let gradient = (!self.gradients.0.contains_key(name)).then_some(None);
             let on_gpu = match &values {
                 View::Gpu(tensor) => Some(tensor.clone()),
-                View::Host(_) => None,
+                View::Host(_) | View::Card(_) => None,
             };
             for buffer in buffers.map(Some).chain(gradient) {
                 let zeros = on_gpu.as_ref().map(|it| Floats::Gpu(it.zeros_like()));

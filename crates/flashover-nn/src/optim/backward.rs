@@ -4,9 +4,10 @@ use std::{mem, slice};
 
 use burn::tensor::Tensor;
 
+use super::gradients::Gradients;
 use super::{Optimizer, check};
 use crate::state::{Floats, Weights};
-use crate::{Result, parallel};
+use crate::{Result, ops, parallel};
 
 impl Optimizer {
     /// Like [`backward`](Self::backward), for a pass that another will follow before the step.
@@ -40,10 +41,12 @@ pub(super) fn backward(
         Some(replica) => replica.exchange(module, &wanted, loss, held)?,
         None => own_gradients(module, &wanted, loss),
     };
-    for (name, mut gradient) in gradients {
-        if let Some(scale) = scale {
-            gradient.scale(scale.recip() as f32);
-        }
+    let mut all = Gradients::default();
+    (gradients.into_iter()).for_each(|(name, gradient)| all.add(&name, gradient));
+    if let Some(scale) = scale {
+        all.scale(scale.recip() as f32);
+    }
+    for (name, gradient) in all.0 {
         let mut owners = optimizers
             .iter_mut()
             .filter(|optimizer| optimizer.owns(&name));
@@ -81,7 +84,10 @@ fn scaled(
     let scale = scales.reduce(f64::min);
     let weight = parallel::current().map(|replica| replica.weight());
     let factors = scale.into_iter().chain(weight);
-    Ok((factors.fold(loss, Tensor::mul_scalar), scale))
+    Ok((
+        factors.fold(loss, |loss, it| ops::scale_scalar(loss, it as f32)),
+        scale,
+    ))
 }
 
 fn own_gradients(

@@ -51,40 +51,9 @@ pub(super) fn rms_prop(
 
 #[cfg(test)]
 mod tests {
-    use burn::tensor::Device;
-
-    use crate::device::testing::{Results, assert_agrees};
-    use crate::layers::LayerNorm;
+    use crate::device::check::train;
+    use crate::device::testing::assert_agrees;
     use crate::optim::*;
-    use crate::random;
-    use crate::state::{StateDict, Weights};
-
-    /// Three steps of two backward passes each, with a trip through a state dict after each.
-    fn train(optimizer: &Optimizer, clip: Clip, device: &Device) -> Results {
-        let (mut layer, mut average) = (LayerNorm::new(7).init(device), Average::default());
-        let (mut live, mut norms) = (optimizer.clone(), Vec::new());
-        for _ in 0..3 {
-            for _ in 0..2 {
-                let [input, target] = [(); 2].map(|()| random::normal([2, 3, 7], device));
-                live.backward(&layer, (layer.forward(input) * target).sum())
-                    .unwrap();
-            }
-            norms.push(live.gradient_norm() as f32);
-            live.clip(clip).unwrap();
-            live.step(&mut layer).unwrap();
-            average.update(&layer, 0.25);
-            let saved = live.state_dict(&layer);
-            live = optimizer.clone();
-            live.load_state_dict(&layer, saved).unwrap();
-        }
-        let mut all = StateDict::of(&layer as &dyn Weights);
-        all.nest("average", average.state_dict(&layer));
-        all.nest("optimizer", live.state_dict(&layer));
-        let rows = all
-            .iter()
-            .map(|(name, data)| (name.into(), data.iter().collect()));
-        rows.chain([("norms".into(), norms)]).collect()
-    }
 
     #[test]
     fn rules_clipping_and_averaging_agree_with_the_cpu() {

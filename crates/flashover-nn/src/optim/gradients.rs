@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 
 use burn::tensor::{Device, Tensor};
+use flashover_cuda::{Array, Card, Mix};
 use flashover_kernels::{Isa, optim as kernels};
 
 use super::check;
 use crate::Result;
+use crate::device::cuda::OrFault;
 use crate::state::Floats;
 
 /// A bound on gradients.
@@ -45,10 +47,35 @@ impl Gradients {
         self.0.values().next()?.gpu()
     }
 
+    /// The one of NVIDIA's cards that any of them is on.
+    pub fn card(&self) -> Option<Card> {
+        self.0.values().find_map(Floats::card)
+    }
+
+    fn on_card(&self, card: &Card) -> Vec<Array> {
+        self.0.values().map(|it| it.view().on_card(card)).collect()
+    }
+
+    /// Replaces all of them in one launch.
+    fn mix<'a>(&mut self, card: &Card, mixes: impl Iterator<Item = Mix<'a>>) {
+        let mixed = card.mix(&Vec::from_iter(mixes)).or_fault();
+        (self.0.values_mut().zip(mixed)).for_each(|(values, new)| *values = Floats::Card(new));
+    }
+
+    pub fn scale(&mut self, factor: f32) {
+        match self.card() {
+            Some(card) => self.mix(
+                &card,
+                self.on_card(&card).iter().map(|it| Mix::scaled(factor, it)),
+            ),
+            None => self.0.values_mut().for_each(|it| it.scale(factor)),
+        }
+    }
+
     pub fn norms(&self) -> impl Iterator<Item = (&str, f64)> {
         let norm = |values: &Floats| match values {
             Floats::Gpu(values) => values.clone().square().sum().sqrt().into_scalar(),
-            Floats::Host(_) => {
+            _ => {
                 let values = values.view().read();
                 kernels::dot(Isa::active(), &values, &values).sqrt()
             }
@@ -59,6 +86,10 @@ impl Gradients {
     }
 
     pub fn norm(&self) -> f64 {
+        if let Some(card) = self.card() {
+            let squares = card.squares(&self.on_card(&card)).and_then(|it| it.read());
+            return f64::from(squares.or_fault()[0]).sqrt();
+        }
         match self.norm_on_gpu() {
             Some(norm) => norm.into_scalar(),
             None => self.norms().fold(0.0, |all, (_, norm)| all.hypot(norm)),
@@ -69,7 +100,7 @@ impl Gradients {
     fn norm_on_gpu(&self) -> Option<Tensor<1>> {
         let squares = self.0.values().map(|values| match values {
             Floats::Gpu(values) => Some(values.clone().square().sum()),
-            Floats::Host(_) => None,
+            _ => None,
         });
         let squares: Vec<_> = squares.collect::<Option<_>>()?;
         Some(squares.into_iter().reduce(Tensor::add)?.sqrt())
@@ -77,6 +108,20 @@ impl Gradients {
 
     pub fn clip(&mut self, clip: Clip) {
         const EPSILON: f64 = 1e-6;
+        if let Some(card) = self.card() {
+            let arrays = self.on_card(&card);
+            let same = arrays.iter().map(|it| Mix::scaled(1.0, it));
+            return match clip {
+                Clip::Value(bound) => self.mix(&card, same.map(|it| it.clamped(bound as f32))),
+                Clip::Norm(bound) => {
+                    let squares = card.squares(&arrays).or_fault();
+                    self.mix(
+                        &card,
+                        same.map(|it| it.no_longer_than(bound as f32, &squares)),
+                    );
+                }
+            };
+        }
         match clip {
             Clip::Value(bound) => self.0.values_mut().for_each(|it| it.clamp(bound as f32)),
             Clip::Norm(bound) => match self.norm_on_gpu() {
@@ -89,7 +134,7 @@ impl Gradients {
                 None => {
                     let factor = (bound / (self.norm() + EPSILON)) as f32;
                     if factor < 1.0 {
-                        self.0.values_mut().for_each(|it| it.scale(factor));
+                        self.scale(factor);
                     }
                 }
             },

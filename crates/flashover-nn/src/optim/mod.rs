@@ -11,6 +11,7 @@
 mod allocate;
 mod average;
 mod backward;
+mod card;
 mod gpu;
 mod gradients;
 mod group;

@@ -1,8 +1,8 @@
 //! An update rule with its parameters, schedule, gradients and state.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
-use burn::tensor::Tensor;
+use burn::tensor::{Device, Tensor};
 
 use super::backward::backward;
 use super::gradients::{Clip, Gradients};
@@ -233,7 +233,8 @@ impl Optimizer {
         check(!self.needs_closure(), || {
             "L-BFGS evaluates the loss several times in a step\n  help: call `step_with`".into()
         })?;
-        let gpu = self.gradients.gpu();
+        let card = self.gradients.card();
+        let gpu = (self.gradients.gpu()).or(card.as_ref().map(|_| Device::flex()));
         gpu.iter().for_each(synchronize);
         let _span = flashover_profile::op(|| self.describe_update());
         let gradients = std::mem::take(&mut self.gradients).0;
@@ -244,15 +245,13 @@ impl Optimizer {
             }
             scale.count_good_step();
         }
-        let rates: HashMap<&str, Rates> = gradients
-            .keys()
-            .map(|name| (name.as_str(), self.rates(name)))
-            .collect();
-        module.change_values(&|name| rates.contains_key(name), &mut |name, weights| {
-            let memory = self.memory.entry(name.into()).or_default();
-            self.rule
-                .update(rates[name], weights, gradients[name].view(), memory);
-        });
+        match card {
+            Some(card) => self.step_on_card(&card, module, &gradients),
+            None => module.change_values(&|name| gradients.contains_key(name), &mut |name, it| {
+                let (rates, memory) = (self.rates(name), self.memory.entry(name.into()));
+                (self.rule).update(rates, it, gradients[name].view(), memory.or_default());
+            }),
+        }
         gpu.iter().for_each(synchronize);
         Ok(())
     }

@@ -24,7 +24,7 @@ pub(super) const BUFFERS: [&str; 4] = [VELOCITY, MEAN, MEAN_SQUARE, RMS_SQUARE];
 
 /// A rule with the numbers of one step.
 #[derive(Clone, Copy)]
-enum Kernel {
+pub(super) enum Kernel {
     Sgd(kernels::Sgd),
     Adam(kernels::Adam),
     RmsProp(kernels::RmsProp),
@@ -61,12 +61,12 @@ impl Rule {
                 };
                 buffers.extend(tensors.into_iter().map(Floats::Gpu));
             }
-            Floats::Host(_) => kernel.run_on_host(weights.host_mut(), &grads.read(), &mut buffers),
+            _ => kernel.run_on_host(weights.host_mut(), &grads.read(), &mut buffers),
         }
         memory.buffers.extend(names.iter().copied().zip(buffers));
     }
 
-    fn kernel(&self, rates: Rates, memory: &Memory) -> Kernel {
+    pub fn kernel(&self, rates: Rates, memory: &Memory) -> Kernel {
         let (lr, momentum) = (rates.lr as f32, rates.momentum as f32);
         let weight_decay = rates.weight_decay as f32;
         match *self {

@@ -1,5 +1,6 @@
 //! Gradients side by side in one buffer, and the thread that sums them over the replicas.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
@@ -7,7 +8,10 @@ use std::thread;
 use burn::tensor::{Device, Tensor};
 
 use super::Peers;
-use crate::state::Floats;
+use super::cards::CardCourier;
+use crate::device::catch_out_of_memory;
+use crate::device::cuda::Group;
+use crate::state::{Floats, View};
 use crate::{Error, Result};
 
 /// Some of a replica's gradients, side by side.
@@ -21,18 +25,6 @@ impl Bucket {
     /// The values. Those on a GPU are copied to the host, and back afterwards.
     pub fn values_mut(&mut self) -> &mut [f32] {
         self.0.host_mut()
-    }
-
-    /// Sets all values to zero, wherever they are.
-    #[doc(hidden)]
-    pub fn clear(&mut self) {
-        self.0 = self.0.zeros_like();
-    }
-
-    /// Replaces the values with what `change` makes of them on `device`.
-    #[doc(hidden)]
-    pub fn change_on(&mut self, device: &Device, change: impl FnOnce(Tensor<1>) -> Tensor<1>) {
-        self.0 = Floats::Gpu(change(self.0.view().on(device)));
     }
 
     fn pack(parts: &[Floats], gpu: Option<&Device>) -> Self {
@@ -54,7 +46,13 @@ impl Bucket {
             let len = part.view().len();
             match &on_gpu {
                 Some(all) => *part = Floats::Gpu(all.clone().narrow(0, start, len)),
-                None => (part.host_mut()).copy_from_slice(&self.values_mut()[start..][..len]),
+                None => {
+                    let sums = &self.values_mut()[start..][..len];
+                    match part.card() {
+                        Some(card) => *part = Floats::Card(View::Host(sums).on_card(&card)),
+                        None => part.host_mut().copy_from_slice(sums),
+                    }
+                }
             }
             start += len;
         }
@@ -65,37 +63,57 @@ impl Bucket {
 type Parts = Vec<Floats>;
 
 /// Sums buckets in the order in which they are sent, while the backward pass goes on.
-pub(super) struct Courier {
-    outgoing: Sender<Parts>,
-    summed: Receiver<Result<Parts, String>>,
+pub(super) enum Courier {
+    Thread {
+        outgoing: Sender<Parts>,
+        summed: Receiver<Result<Parts>>,
+    },
+    Cards(RefCell<CardCourier>),
 }
 
 impl Courier {
     pub fn start(peers: &Arc<dyn Peers>) -> Result<Self> {
+        if let Some((card, group)) = peers.cards() {
+            return Ok(Self::Cards(CardCourier::new(card, group).into()));
+        }
         let ((outgoing, waiting), (done, summed)) = (mpsc::channel(), mpsc::channel());
         // Held weakly between buckets, so that the trainer's own thread is the one to disconnect.
         let peers = Arc::downgrade(peers);
         let sum = move |mut parts: Parts| {
-            let peers = peers.upgrade().ok_or("the replica has stopped")?;
+            let peers = (peers.upgrade()).ok_or(Error::failure("the replica has stopped"))?;
             let gpu = parts.iter().find_map(Floats::gpu);
             let mut bucket = Bucket::pack(&parts, gpu.as_ref());
-            peers.reduce(&mut bucket)?;
+            peers.reduce(&mut bucket).map_err(Error::failure)?;
             bucket.unpack(&mut parts, gpu.as_ref());
             Ok(parts)
         };
-        let work = move || waiting.into_iter().try_for_each(|it| done.send(sum(it)));
+        let send = move |parts| done.send(catch_out_of_memory(|| sum(parts)));
+        let work = move || waiting.into_iter().try_for_each(send);
         (thread::Builder::new().name("gradients".into()).spawn(work))
             .map_err(|cause| Error::failure(format!("cannot start a thread: {cause}")))?;
-        Ok(Self { outgoing, summed })
+        Ok(Self::Thread { outgoing, summed })
+    }
+
+    pub fn group(&self) -> Option<Arc<dyn Group>> {
+        match self {
+            Self::Thread { .. } => None,
+            Self::Cards(courier) => Some(courier.borrow().group.clone()),
+        }
     }
 
     pub fn send(&self, parts: Parts) {
-        // If the thread has panicked, `receive` says so.
-        let _ = self.outgoing.send(parts);
+        match self {
+            // If the thread has panicked, `receive` says so.
+            Self::Thread { outgoing, .. } => drop(outgoing.send(parts)),
+            Self::Cards(courier) => courier.borrow_mut().send(&parts),
+        }
     }
 
     pub fn receive(&self) -> Result<Parts> {
-        let panicked = |_| Err("the exchange of gradients has panicked".into());
-        (self.summed.recv().unwrap_or_else(panicked)).map_err(Error::failure)
+        let panicked = |_| Err(Error::failure("the exchange of gradients has panicked"));
+        match self {
+            Self::Thread { summed, .. } => summed.recv().unwrap_or_else(panicked),
+            Self::Cards(courier) => Ok(courier.borrow_mut().receive()),
+        }
     }
 }

@@ -32,7 +32,7 @@ pub struct Leaf {
 
 /// The place of `tensor` in its graph.
 pub(crate) fn node_of<const D: usize>(tensor: Tensor<D>) -> Option<NodeId> {
-    #[cfg(feature = "accelerated")]
+    #[cfg(feature = "gpu")]
     if let Ok(on_gpu) = (tensor.clone()).try_into_primitive::<Autodiff<burn::backend::Cube>>() {
         return Some(on_gpu.id());
     }

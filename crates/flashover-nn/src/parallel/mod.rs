@@ -4,6 +4,7 @@
 //! their thread, so a task's own steps need not know of it.
 
 mod bucket;
+mod cards;
 mod exchange;
 mod joint;
 #[cfg(test)]
@@ -14,10 +15,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crate::device::cuda::{Card, Group};
 use crate::state::Weights;
 use crate::{Error, Result};
 pub use bucket::Bucket;
 use bucket::Courier;
+pub(crate) use cards::CardSums;
 pub(crate) use exchange::{Leaf, claim, node_of};
 pub(crate) use joint::{Joint, sharing_statistics};
 
@@ -28,6 +31,11 @@ pub trait Peers: Send + Sync {
 
     /// Sums a few `values` over all replicas.
     fn sum(&self, values: &mut [f64]) -> Result<(), String>;
+
+    /// This replica's card and its group, if NCCL sums in place of [`reduce`](Self::reduce).
+    fn cards(&self) -> Option<(Card, Arc<dyn Group>)> {
+        None
+    }
 }
 
 /// One of several replicas that train together.

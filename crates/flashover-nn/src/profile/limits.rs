@@ -4,11 +4,12 @@ use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use burn::tensor::{DType, Device, Distribution, Tensor};
+use flashover_cuda::node::{Node, Product, Work};
 use flashover_kernels::optim::add_scaled;
 use flashover_kernels::{Isa, peak_flops};
 use flashover_profile::Limits;
 
-use crate::device::is_gpu;
+use crate::device::{cuda, is_gpu};
 use crate::precision::Precision;
 
 /// Three such vectors are beyond the caches that a process can count on, and one fits into the
@@ -18,10 +19,29 @@ const BYTES_OF_A_SUM: usize = 3 * VECTOR * size_of::<f32>();
 
 /// Measures `device`'s arithmetic and its memory's bandwidth. It gives `None` if the device fails.
 pub fn limits(device: &Device) -> Option<Limits> {
-    match is_gpu(device) {
-        true => through_burn(device).map(|[flops, bytes]| Limits::new(flops, bytes)),
-        false => Some(of_kernels()),
+    match (is_gpu(device), cuda::current()) {
+        (true, _) => through_burn(device).map(|[flops, bytes]| Limits::new(flops, bytes)),
+        (false, Some(card)) => of_card(card.backend()),
+        (false, None) => Some(of_kernels()),
     }
+}
+
+/// cuBLASLt's time for a large product in the current precision, and the memory's rated bandwidth.
+fn of_card(card: &dyn cuda::Backend) -> Option<Limits> {
+    const SIDE: usize = 4096;
+    let dtype = Precision::current().on_card();
+    let work = Work::Product(Product {
+        batch: 1,
+        rows: SIDE,
+        depth: SIDE,
+        columns: SIDE,
+        transposed: [false; 2],
+        bias: false,
+        output: dtype,
+    });
+    let engine = card.prepare(&Node { work, dtype }).ok()??;
+    let flops = 2.0 * (SIDE as f64).powi(3) / engine.seconds;
+    Some(Limits::new(flops, card.properties().bandwidth as f64))
 }
 
 fn of_kernels() -> Limits {

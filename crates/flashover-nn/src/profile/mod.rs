@@ -8,6 +8,7 @@ mod limits;
 use burn::module::{Module, Param};
 use burn::tensor::{Device, Tensor};
 
+use crate::device::cuda;
 use crate::state::walk::{self, Visit};
 pub use limits::limits;
 
@@ -36,9 +37,11 @@ pub fn module_paths(module: &impl Module) -> Vec<(u64, String)> {
 pub(crate) fn synchronize(device: &Device) {
     if flashover_profile::is_recording() {
         // A fault stays with the tensors that it has spoiled, and shows when one is read.
-        let _ = device.sync();
-        if let Some(usage) = device.memory_pool_usage() {
-            flashover_profile::device_memory(usage.bytes_in_use);
+        let _ = crate::device::wait_for(device);
+        let on_card = cuda::current().map(|card| card.memory().memory_in_use() as u64);
+        let in_use = device.memory_pool_usage().map(|usage| usage.bytes_in_use);
+        if let Some(bytes) = in_use.or(on_card) {
+            flashover_profile::device_memory(bytes);
         }
     }
 }

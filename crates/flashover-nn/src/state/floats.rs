@@ -3,8 +3,10 @@
 use std::borrow::Cow;
 
 use burn::tensor::{DType, Device, FloatDType, Shape, Tensor, TensorData};
+use flashover_cuda::{Array, Card, Mix};
 use flashover_kernels::{Isa, optim as kernels};
 
+use crate::device::cuda::{self, OrFault};
 use crate::device::is_gpu;
 
 /// `f32`s in the order that they have in memory.
@@ -15,6 +17,8 @@ pub enum Floats {
     Host(TensorData),
     /// For Burn's operations.
     Gpu(Tensor<1>),
+    /// On one of NVIDIA's cards.
+    Card(Array),
 }
 
 /// Borrowed [`Floats`].
@@ -23,6 +27,7 @@ pub enum Floats {
 pub enum View<'a> {
     Host(&'a [f32]),
     Gpu(Tensor<1>),
+    Card(Array),
 }
 
 impl<'a> View<'a> {
@@ -30,6 +35,7 @@ impl<'a> View<'a> {
         match self {
             Self::Host(values) => values.len(),
             Self::Gpu(tensor) => tensor.dims()[0],
+            Self::Card(array) => array.count(),
         }
     }
 
@@ -38,13 +44,21 @@ impl<'a> View<'a> {
         match self {
             Self::Host(values) => values.into(),
             Self::Gpu(tensor) => tensor.into_data().iter().collect(),
+            Self::Card(array) => array.read().or_fault().into(),
         }
     }
 
     pub(crate) fn on(self, device: &Device) -> Tensor<1> {
         match self {
-            Self::Host(values) => Tensor::from_data(values, device),
             Self::Gpu(tensor) => tensor,
+            _ => Tensor::from_data(&*self.read(), device),
+        }
+    }
+
+    pub(crate) fn on_card(self, card: &Card) -> Array {
+        match self {
+            Self::Card(array) if array.card() == card => array,
+            _ => card.upload(bytemuck::cast_slice(&self.read())).or_fault(),
         }
     }
 
@@ -52,6 +66,7 @@ impl<'a> View<'a> {
         match self {
             Self::Host(values) => values.to_vec().into(),
             Self::Gpu(tensor) => Floats::Gpu(tensor),
+            Self::Card(array) => Floats::Card(array),
         }
     }
 }
@@ -66,6 +81,9 @@ impl From<Vec<f32>> for Floats {
 impl Floats {
     pub(crate) fn new<const D: usize>(tensor: Tensor<D>) -> Self {
         let tensor = tensor.without_autodiff();
+        if let Some(array) = cuda::resident(&tensor) {
+            return Self::Card(array);
+        }
         match is_gpu(&tensor.device()) {
             true => Self::Gpu(tensor.cast(FloatDType::F32).reshape([-1])),
             false => Self::Host(tensor.into_data().convert::<f32>()),
@@ -79,18 +97,17 @@ impl Floats {
         device: &Device,
         dtype: DType,
     ) -> Tensor<D> {
-        match self {
+        let tensor = match self {
             Self::Host(data) => {
                 let data = TensorData::from_bytes(data.into_parts().0, shape, DType::F32);
-                Tensor::from_data(data, (device, dtype))
+                return Tensor::from_data(data, (device, dtype));
             }
-            Self::Gpu(tensor) => {
-                let tensor = tensor.reshape(shape).cast(dtype);
-                match device.is_autodiff() {
-                    true => tensor.autodiff(),
-                    false => tensor,
-                }
-            }
+            Self::Gpu(tensor) => tensor.reshape(shape),
+            Self::Card(array) => cuda::to_tensor(array, shape),
+        };
+        match device.is_autodiff() {
+            true => tensor.cast(dtype).autodiff(),
+            false => tensor.cast(dtype),
         }
     }
 
@@ -98,21 +115,30 @@ impl Floats {
         match self {
             Self::Host(data) => View::Host(data.as_slice().expect("it holds f32")),
             Self::Gpu(tensor) => View::Gpu(tensor.clone()),
+            Self::Card(array) => View::Card(array.clone()),
         }
     }
 
-    /// The GPU that they are on, if any.
+    /// The one of Burn's GPUs that they are on, if any.
     pub(crate) fn gpu(&self) -> Option<Device> {
         match self {
             Self::Gpu(values) => Some(values.device()),
-            Self::Host(_) => None,
+            Self::Host(_) | Self::Card(_) => None,
+        }
+    }
+
+    /// The one of NVIDIA's cards that they are on, if any.
+    pub(crate) fn card(&self) -> Option<Card> {
+        match self {
+            Self::Card(array) => Some(array.card().clone()),
+            Self::Host(_) | Self::Gpu(_) => None,
         }
     }
 
     pub(crate) fn zeros_like(&self) -> Self {
         match self {
-            Self::Host(data) => vec![0.0; data.num_elements()].into(),
             Self::Gpu(tensor) => Self::Gpu(tensor.zeros_like()),
+            _ => vec![0.0; self.view().len()].into(),
         }
     }
 
@@ -120,14 +146,24 @@ impl Floats {
     pub(crate) fn host_mut(&mut self) -> &mut [f32] {
         match self {
             Self::Host(data) => data.as_mut_slice().expect("it holds f32"),
-            Self::Gpu(tensor) => {
-                *self = Self::Host(tensor.to_data());
+            _ => {
+                *self = self.view().read().into_owned().into();
                 self.host_mut()
             }
         }
     }
 
+    /// Becomes `a` times itself plus `b` times `other`, on `card`.
+    fn mix_on(&mut self, card: &Card, [a, b]: [f32; 2], other: View) {
+        let (own, other) = (self.view().on_card(card), other.on_card(card));
+        let mixed = card.mix(&[Mix::scaled(a, &own).plus(b, &other)]);
+        *self = Self::Card(mixed.or_fault().remove(0));
+    }
+
     pub(crate) fn add(&mut self, other: View) {
+        if let Some(card) = self.card() {
+            return self.mix_on(&card, [1.0, 1.0], other);
+        }
         match self {
             Self::Gpu(sum) => *sum = sum.clone() + other.on(&sum.device()),
             _ => kernels::add_scaled(Isa::active(), self.host_mut(), 1.0, &other.read()),
@@ -136,6 +172,9 @@ impl Floats {
 
     /// Moves the `share` of the way to `target`.
     pub(crate) fn move_towards(&mut self, target: View, share: f32) {
+        if let View::Card(array) = &target {
+            return self.mix_on(&array.card().clone(), [1.0 - share, share], target);
+        }
         match self {
             Self::Gpu(from) => {
                 *from = (target.on(&from.device()) - from.clone()) * share + from.clone();

@@ -10,7 +10,7 @@ use replace_with::replace_with_or_abort;
 
 use super::walk::{self, Map, Visit};
 use super::{Floats, Snapshot, StateDict, View, convert, snapshot};
-use crate::device::is_gpu;
+use crate::device::{cuda, is_gpu};
 use crate::parallel::{Leaf, node_of};
 
 /// A module of any type. Every Burn [`Module`] is one: pass `&module` or `&mut module`.
@@ -159,8 +159,8 @@ impl Visit for Read<'_> {
             return;
         }
         let (tensor, trainable) = (param.base().without_autodiff(), param.is_require_grad());
-        let on_cpu =
-            (!is_gpu(&tensor.device())).then(|| tensor.clone().try_into_primitive::<Flex>());
+        let is_on_host = !is_gpu(&tensor.device()) && cuda::resident(&tensor).is_none();
+        let on_cpu = is_on_host.then(|| tensor.clone().try_into_primitive::<Flex>());
         match on_cpu.iter().flatten().find_map(|tensor| tensor.as_slice()) {
             Some(values) => (self.0)(name, trainable, View::Host(values)),
             None => (self.0)(name, trainable, Floats::new(tensor).view()),

@@ -190,6 +190,7 @@ impl CommandLine {
         let options = Declarations::of([command]);
         values.retain(|key, _| options.get(key).is_some());
         Ok(Some(Settings {
+            device_kind: None,
             command: command.get_name().into(),
             options,
             values,

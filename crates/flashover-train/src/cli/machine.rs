@@ -1,11 +1,12 @@
 //! What a command gets for its machine options: threads, devices and the other processes.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
 use burn::tensor::Device;
-use flashover_dist::{Backend, Member};
+use flashover_dist::Member;
 use flashover_nn::cpu;
-use flashover_nn::device::{self, Adapter, Choice};
+use flashover_nn::device::{self, Adapter, Choice, check, cuda};
 use flashover_nn::optim::LossScale;
 
 use super::options::Devices;
@@ -24,6 +25,8 @@ pub struct Machine {
     /// One for each replica of this process.
     devices: Vec<Device>,
     device_name: String,
+    /// Whether its cards have failed a check, so that it has taken the CPU.
+    has_left_cards: AtomicBool,
     precision: Precision,
     member: Option<Member>,
 }
@@ -40,6 +43,7 @@ impl MachineOptions {
         RANK.get_or_init(|| processes.rank());
         settings.agree(&processes)?;
         let machine = self.open_devices(self.local_replicas()?, member)?;
+        settings.device_kind = Some(kind(machine.device_name()).into());
         machine.introduce();
         Ok(machine)
     }
@@ -52,6 +56,7 @@ impl MachineOptions {
     /// Starts the compute threads, for a command that has no use for a GPU.
     pub fn open_cpu(&self) -> Result<Device> {
         self.start_threads(cores())?;
+        cuda::close_all();
         Ok(Device::flex())
     }
 
@@ -103,10 +108,12 @@ impl MachineOptions {
         self.start_threads(cores)?;
         flashover_data::share_host((cores / count).max(1), local_size);
 
+        cuda::close_all();
         let is_strict = self.strict_device || count > 1 || member.is_some();
         let gpus = match self.open_gpus(count, local_rank) {
             Err(error) if !is_strict => {
                 warn(format_args!("computing on the CPU, because {error}"));
+                cuda::close_all();
                 Vec::new()
             }
             outcome => outcome?,
@@ -114,13 +121,16 @@ impl MachineOptions {
         let device_name = gpus.first().map_or("cpu".into(), |it| it.0.to_string());
         let mut devices: Vec<_> = gpus.into_iter().map(|(_, device)| device).collect();
         devices.resize(count, Device::flex());
-        Ok(Machine {
+        let machine = Machine {
             options: self.clone(),
+            has_left_cards: false.into(),
             precision: self.precision_on(&devices, &device_name, is_strict)?,
             devices,
             device_name,
             member,
-        })
+        };
+        machine.check_cards(check::require_operations)?;
+        Ok(machine)
     }
 
     /// None for the CPU. The processes of a host take the GPUs in turn, and start over at the last.
@@ -129,6 +139,15 @@ impl MachineOptions {
             Devices::Cpu => Vec::new(),
             _ => self.choice().find_all()?,
         };
+        let is_open = self.choice().is_auto() && self.devices != Devices::Cpu;
+        if let Some(obstacle) = is_open.then(cuda::obstacle).flatten() {
+            match all.first() {
+                Some(other) => warn(format_args!(
+                    "taking {other} and not CUDA, because {obstacle}"
+                )),
+                None => return Err(obstacle.into()),
+            }
+        }
         if (1..count).contains(&all.len()) {
             let names: Vec<_> = all.iter().map(Adapter::to_string).collect();
             let cause = format!(
@@ -168,6 +187,11 @@ impl MachineOptions {
     }
 }
 
+/// A device's name without its number.
+pub(super) fn kind(name: &str) -> &str {
+    name.split(':').next().unwrap_or(name)
+}
+
 fn cores() -> usize {
     thread::available_parallelism().map_or(1, usize::from)
 }
@@ -180,7 +204,32 @@ impl Machine {
 
     /// The name of that device, as `--device` takes it.
     pub fn device_name(&self) -> &str {
-        &self.device_name
+        match self.has_left_cards.load(Ordering::Relaxed) {
+            true => "cpu",
+            false => &self.device_name,
+        }
+    }
+
+    /// Has each of its CUDA cards pass a `check` in its precision. If one fails, `--device auto`
+    /// goes on with the CPU and a warning, unless it is strict or has several replicas.
+    #[doc(hidden)]
+    pub fn check_cards(&self, check: impl Fn(Precision) -> flashover_nn::Result<()>) -> Result<()> {
+        let checked = cuda::opened().into_iter().try_for_each(|card| {
+            let _card = cuda::enter(Some(card));
+            check(self.precision)
+        });
+        let options = &self.options;
+        let may_leave =
+            options.choice().is_auto() && !options.strict_device && self.replicas() == 1;
+        match checked {
+            Err(error) if may_leave => {
+                warn(format_args!("computing on the CPU, because {error}"));
+                self.has_left_cards.store(true, Ordering::Relaxed);
+                cuda::close_all();
+                Ok(())
+            }
+            outcome => Ok(outcome?),
+        }
     }
 
     /// The precision that was asked for, or `f32` if the device lacks it.
@@ -235,11 +284,6 @@ impl Machine {
             )),
             None if replicas > 1 => note(format_args!("{replicas} replicas in one process")),
             None => {}
-        }
-        if self.options.ranks.dist_backend == Backend::Nccl && replicas > 1 {
-            note(
-                "nccl means NCCL between the CUDA devices of a process, and Gloo between processes",
-            );
         }
     }
 }

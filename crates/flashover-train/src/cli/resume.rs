@@ -2,14 +2,19 @@
 
 use std::path::PathBuf;
 
+use flashover_nn::device::Choice;
 use serde_json::Value;
 
+use super::machine::kind;
 use super::{Settings, UsageError, warn};
 use crate::ranks::Ranks;
 use crate::{Checkpoint, Result, Resume};
 
 /// The key of the settings in a checkpoint's metadata.
 pub(crate) const CONFIG_KEY: &str = "config";
+
+/// Beside the options in a checkpoint's settings.
+const DEVICE_KIND: &str = "device_kind";
 
 /// They say where one launch runs. Without them, a stored config starts a new run.
 const PLACES: [&str; 7] = [
@@ -72,7 +77,29 @@ impl Settings {
             }
             self.set(key, &saved[key])?;
         }
-        self.fall_back_on(saved)
+        self.fall_back_on(saved)?;
+        match self.command() {
+            "fit" => self.keep_device(saved[DEVICE_KIND].as_str()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Where `auto` would now take another kind of device than the run had, it takes the run's.
+    fn keep_device(&mut self, had: Option<&str>) -> Result<(), UsageError> {
+        let Some(auto) = self.read::<Choice>("device").filter(|it| it.is_auto()) else {
+            return Ok(());
+        };
+        let found = auto
+            .find()
+            .ok()
+            .flatten()
+            .map_or("cpu".into(), |it| it.to_string());
+        // A run that has not recorded its kind is from before CUDA was in every build.
+        let had = had.or((kind(&found) == "cuda").then_some("cpu"));
+        match had.filter(|&had| had != kind(&found) && !self.is_set("gpu")) {
+            Some(had) => self.set("device", &had.into()),
+            None => Ok(()),
+        }
     }
 
     /// The file that `--resume` names, if any.
@@ -103,7 +130,11 @@ impl Settings {
     /// What a resumed run takes back.
     #[doc(hidden)]
     pub fn checkpoint_config(&self) -> Value {
-        self.without(&[&PLACES[..], &PAUSES, &WATCHERS, &["num_nodes"]].concat())
+        let mut config = self.without(&[&PLACES[..], &PAUSES, &WATCHERS, &["num_nodes"]].concat());
+        if let Some(kind) = &self.device_kind {
+            config[DEVICE_KIND] = kind.as_str().into();
+        }
+        config
     }
 
     fn without(&self, keys: &[&str]) -> Value {

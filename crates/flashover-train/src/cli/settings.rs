@@ -25,6 +25,8 @@ pub struct Settings {
     pub(super) values: Values,
     pub(super) print_config: bool,
     pub(super) json: bool,
+    /// What `--device` has come to, such as `cpu` or `cuda`, once a machine is open.
+    pub(super) device_kind: Option<String>,
 }
 
 impl Settings {

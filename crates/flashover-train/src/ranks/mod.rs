@@ -9,19 +9,19 @@ mod strategy;
 mod threads;
 
 use std::fmt;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
 use flashover_data::Pass;
 use flashover_dist::Collective;
+use flashover_nn::device::cuda::Group;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::{Output, Result};
 pub use flashover_nn::parallel::Bucket;
 use neighbours::Neighbours;
-pub(crate) use peers::nccl_sum;
 pub use strategy::{DataParallel, Strategy};
 pub(crate) use threads::{Work, run_replicas};
 
@@ -37,6 +37,8 @@ struct Team {
     /// Why it can no longer communicate.
     failure: OnceLock<String>,
     waited: Mutex<Duration>,
+    /// That of the cards, while a fit has one.
+    group: Mutex<Option<Weak<dyn Group>>>,
 }
 
 impl Team {
@@ -60,6 +62,14 @@ impl Team {
         self.failure.get_or_init(|| failure);
         self.neighbours.leave();
         self.all.abort();
+        // Otherwise the card would wait for the timeout, in a sum that a dead rank never joins.
+        if let Some(group) = self.group().as_ref().and_then(Weak::upgrade) {
+            group.abort();
+        }
+    }
+
+    fn group(&self) -> MutexGuard<'_, Option<Weak<dyn Group>>> {
+        self.group.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -77,6 +87,7 @@ impl Ranks {
             neighbours,
             failure: OnceLock::new(),
             waited: Mutex::default(),
+            group: Mutex::default(),
         })))
     }
 

@@ -27,8 +27,8 @@ pub trait Strategy: Debug + Send + Sync {
         25 * VALUES_IN_A_MEBIBYTE
     }
 
-    /// Whether [`reduce`](Self::reduce) is only a way to sum (it is not). If so, NCCL sums over
-    /// the CUDA devices of a process, and `reduce` is left the sum over processes. And weights
+    /// Whether [`reduce`](Self::reduce) is only a way to sum (it is not). If so, NCCL sums between
+    /// CUDA cards in its place. And weights
     /// that differ between ranks at an epoch's end are replaced with rank 0's, with a warning.
     fn only_sums(&self) -> bool {
         false
@@ -68,7 +68,7 @@ impl DataParallel {
         Self { bucket_mib, ..self }
     }
 
-    /// Whether gradients travel and are summed in `bf16`, which halves their bytes.
+    /// Whether gradients travel and are summed in `bf16`, which halves their bytes. NCCL does not.
     pub fn bf16(self, in_bf16: bool) -> Self {
         Self { in_bf16, ..self }
     }

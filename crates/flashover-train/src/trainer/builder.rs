@@ -118,9 +118,16 @@ impl TrainerBuilder {
     /// [`Job::join`]: flashover_dist::Job::join
     pub fn job(self, member: Option<&Member>) -> Self {
         match member {
-            Some(member) => self.processes(member.collective(), member.local_rank()),
+            Some(member) => (self.nccl_timeout(Some(member.timeout())))
+                .processes(member.collective(), member.local_rank()),
             None => self,
         }
+    }
+
+    /// How long NCCL waits for a rank. With none, cards sum through the host.
+    pub(crate) fn nccl_timeout(mut self, timeout: Option<Duration>) -> Self {
+        self.settings.nccl_timeout = timeout;
+        self
     }
 
     /// Like [`job`](Self::job), for any engine. On each host, one process has the `local_rank` 0.

@@ -8,6 +8,7 @@ use std::mem;
 use std::rc::Rc;
 use std::time::Instant;
 
+use flashover_nn::device::catch_out_of_memory;
 use flashover_nn::parallel::Replica;
 use flashover_profile::span;
 
@@ -122,7 +123,11 @@ impl<'a> Fit<'a> {
         let steps_before = self.position.step;
         self.last_step = (self.settings.launch_steps).map(|steps| steps_before + steps);
         let watch = self.run.watch(self.settings);
-        let outcome = self.train();
+        let outcome = match self.settings.card {
+            // A card that runs out of memory spoils no tensor, so the run can still be saved.
+            Some(_) => catch_out_of_memory(|| self.train()),
+            None => self.train(),
+        };
         let saved = match &outcome {
             // No rank returns before the save is done, since a launcher may then end them all.
             Ok(_) => self.save().and_then(|()| self.run.ranks().barrier()),
@@ -140,8 +145,10 @@ impl<'a> Fit<'a> {
     /// After an error, of which other ranks may know nothing yet.
     fn save_alone(&mut self, steps_before: u64) -> Result<()> {
         let ranks = mem::take(&mut self.run.step.ranks);
+        // A sum that a failing rank has cut short may have reached the weights.
+        let is_sound = self.sound && !ranks.has_group();
         ranks.abort();
-        let is_worth_it = self.sound && self.position.step > steps_before;
+        let is_worth_it = is_sound && self.position.step > steps_before;
         let saved = if is_worth_it { self.save() } else { Ok(()) };
         self.run.step.ranks = ranks;
         saved

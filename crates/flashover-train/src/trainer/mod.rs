@@ -15,6 +15,7 @@ mod run;
 mod saving;
 mod settings;
 
+use flashover_nn::device::{check, cuda};
 use flashover_nn::optim::Optimizers;
 use flashover_nn::random;
 
@@ -144,6 +145,10 @@ impl Trainer {
         let (settings, mut data) = (&self.settings, data.into_data(stage));
         let processes = Ranks::of(settings.processes.clone());
         processes.require_same(settings.common())?;
+        for card in &settings.cards {
+            let _card = cuda::enter(Some(card.clone()));
+            check::require_operations(settings.precision).inspect_err(|_| processes.abort())?;
+        }
         if settings.local_rank == 0 {
             data.prepare().inspect_err(|_| processes.abort())?;
         }
@@ -165,6 +170,7 @@ impl Trainer {
         let replicas = each.map(|((optimizers, task), settings)| -> Work<T> {
             let (callbacks, loggers) = watchers.take().unwrap_or_default();
             Box::new(move |ranks| {
+                let _card = cuda::enter(settings.card.clone());
                 work(Replica {
                     settings: &settings,
                     ranks,

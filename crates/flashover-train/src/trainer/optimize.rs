@@ -5,6 +5,8 @@ use std::mem;
 use std::time::Instant;
 
 use anyhow::Context as _;
+use flashover_nn::device;
+use flashover_nn::ops::scale_scalar;
 use flashover_nn::optim::Optimizer;
 use flashover_nn::state::Snapshot;
 
@@ -50,7 +52,7 @@ impl Fit<'_> {
         self.position.skipped += u64::from(self.run.step.skipped);
         if self.run.shared.times_each_step || self.logs_at(self.position.step + 1) {
             // A fault stays with the tensors that it has spoiled, and shows when one is read.
-            let _ = self.run.step.device.sync();
+            let _ = device::wait_for(&self.run.step.device);
         }
         (timing.total, timing.samples) = (started.elapsed(), samples - self.position.samples);
         (self.position.samples, self.position.unsettled, self.unsaved) = (samples, true, true);
@@ -180,7 +182,7 @@ impl Fit<'_> {
         let mut loss = run.task.loss(batch, &mut run.step)?;
         run.step.watch_loss(&loss);
         if share.window > 1 {
-            loss = loss / share.window as f32;
+            loss = scale_scalar(loss, (share.window as f32).recip());
         }
         if !share.is_last {
             return Ok(run.optimizers[index].accumulate(&*run.task, loss)?);

@@ -7,7 +7,6 @@ use super::Limit;
 use super::fit::Fit;
 use super::run::Draws;
 use crate::error::require;
-use crate::ranks::nccl_sum;
 use crate::run_folder::RunFolder;
 use crate::{Event, Result, Stage};
 
@@ -32,7 +31,7 @@ impl Fit<'_> {
         self.run.step.ranks.share_weights(&mut *self.run.task)?;
         let (ranks, nccl) = (
             self.run.ranks(),
-            nccl_sum(&settings.devices, &settings.device),
+            settings.card.as_ref().zip(settings.nccl_timeout),
         );
         self.replica = ranks.replica(&settings.strategy, nccl, settings.sync_batchnorm)?;
         let is_checked = self.run.shared.resumed || settings.validate_first;

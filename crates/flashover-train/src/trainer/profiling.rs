@@ -4,6 +4,7 @@ use std::path::Path;
 use std::time::Instant;
 
 use burn::tensor::Device;
+use flashover_nn::device;
 use flashover_nn::precision::Precision;
 use flashover_profile::{Breakdown, Machine, Profile, Recording, Times};
 
@@ -58,8 +59,8 @@ impl Run<'_> {
 
 fn machine(device: &Device) -> Machine {
     let mut machine = Machine::default();
-    machine.gpu = flashover_nn::device::is_gpu(device);
-    machine.supports_gpu = flashover_nn::device::SUPPORTS_GPUS;
+    machine.gpu = device::computes_on_gpu(device);
+    machine.supports_gpu = device::may_have_gpu();
     machine.mixed_precision = Precision::current() != Precision::F32;
     machine
 }

@@ -4,7 +4,7 @@ use std::time::Instant;
 use std::{fmt, mem};
 
 use flashover_data::Pass;
-use flashover_nn::device::is_gpu;
+use flashover_nn::device::{computes_on_gpu, cuda};
 use flashover_nn::optim::Optimizers;
 use flashover_nn::random;
 use flashover_profile::{Profile, Times, detail, span};
@@ -117,9 +117,9 @@ impl<'a> Run<'a> {
     /// `batches` with what the task uploads of them. For a GPU that is done ahead.
     pub fn uploading(&self, batches: Batches) -> Batches {
         let (upload, device) = (self.task.uploader(), self.step.device.clone());
-        let is_ahead = is_gpu(&device);
+        let (is_ahead, card) = (computes_on_gpu(&device), cuda::current());
         let batches = Box::new(batches.map(move |batch| {
-            let mut batch = batch?;
+            let (mut batch, _card) = (batch?, cuda::enter(card.clone()));
             batch.uploaded = upload(&*batch.value, &device);
             Ok(batch)
         }));

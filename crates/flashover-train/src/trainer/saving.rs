@@ -80,6 +80,7 @@ impl Fit<'_> {
 
     fn write(&mut self, mut names: Vec<String>) -> Result<()> {
         self.read_logs()?;
+        self.run.ranks().finish_sums(&self.settings.device)?;
         names.extend(self.unsaved.then(|| LAST.into()));
         if let Some(folder) = self
             .folder

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use burn::tensor::Device;
 use flashover_dist::Collective;
+use flashover_nn::device::cuda::{self, Card};
 use flashover_nn::device::is_gpu;
 use flashover_nn::optim::{Clip, LossScale};
 use flashover_nn::random;
@@ -77,6 +78,11 @@ pub(super) struct Settings {
     /// That of this replica, and those of all in the process.
     pub device: Device,
     pub devices: Vec<Device>,
+    /// Likewise the CUDA cards, which tensors on the CPU's device are computed on.
+    pub card: Option<Card>,
+    pub cards: Vec<Card>,
+    /// How long NCCL waits for a rank, unless cards are to sum through the host.
+    pub nccl_timeout: Option<Duration>,
     pub cpu_replicas: usize,
     pub processes: Option<Arc<dyn Collective>>,
     pub local_rank: usize,
@@ -126,6 +132,9 @@ impl Default for Settings {
             seed: None,
             device: Device::flex(),
             devices: Vec::new(),
+            card: None,
+            cards: Vec::new(),
+            nccl_timeout: Some(Duration::from_secs(1800)),
             cpu_replicas: 1,
             processes: None,
             local_rank: 0,
@@ -229,6 +238,10 @@ impl Settings {
             );
         }
         self.device = self.devices[0].clone();
+        if !is_gpu(&self.device) {
+            let opened = cuda::opened();
+            self.cards = opened[opened.len().saturating_sub(count)..].to_vec();
+        }
         Ok(())
     }
 
@@ -238,8 +251,10 @@ impl Settings {
 
     /// Those of each replica of this process.
     pub fn of_replicas(&self, seed: u64) -> impl Iterator<Item = Self> {
+        let mut cards = self.cards.iter().cycle();
         self.devices.iter().map(move |device| Self {
             device: device.clone(),
+            card: cards.next().cloned(),
             seed: Some(seed),
             ..self.clone()
         })

@@ -2,6 +2,7 @@
 
 use burn::tensor::activation::log_softmax;
 use burn::tensor::{Int, Tensor};
+use flashover_nn::ops::{count_top_k, scale_scalar};
 use flashover_train::Scalar;
 
 /// For each row of `logits`: the likeliest class, its log-probability, and that of the label.
@@ -14,26 +15,13 @@ pub(super) fn guesses(logits: Tensor<2>, labels: Tensor<1, Int>) -> Tensor<2> {
 }
 
 /// For each of `ks`, the percentage of rows of `logits` whose label is among the `k` largest.
-///
-/// Of equal logits the first ranks higher, as with `argmax`. A row with a NaN is wrong.
 pub(super) fn top_k<const N: usize>(
     logits: Tensor<2>,
     labels: Tensor<1, Int>,
     ks: [usize; N],
 ) -> [Scalar; N] {
-    let (logits, labels) = (logits.without_autodiff(), labels.without_autodiff());
-    let shape @ [rows, classes] = logits.dims();
-    let labels = labels.unsqueeze_dim::<2>(1);
-    let own = logits.clone().gather(1, labels.clone()).expand(shape);
-    let class = Tensor::<1, Int>::arange(0..classes as i64, &logits.device()).unsqueeze::<2>();
-    let is_earlier = class.expand(shape).lower(labels.expand(shape));
-    let is_tied = logits.clone().equal(own.clone()).bool_and(is_earlier);
-    let is_ahead = logits.clone().greater(own).bool_or(is_tied).float();
-    let ahead = is_ahead.mask_fill(logits.is_nan(), 1e9).sum_dim(1);
-    ks.map(|k| {
-        let right = ahead.clone().lower_elem(k as f32).float().sum();
-        Scalar::from(right * 100.0) / rows as f64
-    })
+    let rows = logits.dims()[0] as f64;
+    count_top_k(logits, labels, ks).map(|right| Scalar::from(scale_scalar(right, 100.0)) / rows)
 }
 
 #[cfg(test)]

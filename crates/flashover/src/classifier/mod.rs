@@ -3,6 +3,7 @@
 mod accuracy;
 mod answers;
 mod card;
+mod check;
 mod export;
 mod features;
 mod folds;
@@ -24,8 +25,10 @@ use burn::prelude::*;
 use burn::tensor::activation::{log_sigmoid, log_softmax};
 use flashover_data::PixelBatch;
 use flashover_models::Model;
-use flashover_nn::device::is_gpu;
-use flashover_nn::ops::{UploadedImages, cross_entropy, normalize_images, soft_cross_entropy};
+use flashover_nn::device::computes_on_gpu;
+use flashover_nn::ops::{
+    UploadedImages, add, cross_entropy, normalize_images, scale_scalar, soft_cross_entropy,
+};
 use flashover_nn::optim::{Optimizers, Sgd};
 use flashover_nn::state::StateDict;
 use flashover_train::{Event, FromHyperparameters, Output, Result, Scalar, Step, Task, bad_input};
@@ -327,7 +330,7 @@ impl Task for ImageClassifier {
         let mut loss = self.loss(batch, main.clone(), true)?;
         let accuracies = self.accuracies(batch, &main);
         for (logits, weight) in auxiliary {
-            loss = loss + self.loss(batch, logits, true)? * weight;
+            loss = add(loss, scale_scalar(self.loss(batch, logits, true)?, weight));
         }
         (step.log("train_loss", &loss).on_epoch(true)).progress_bar(true);
         for (name, value) in accuracies {
@@ -365,7 +368,7 @@ impl Task for ImageClassifier {
 
     fn upload(batch: &PixelBatch, device: &Device) -> Output {
         let mut uploaded = Output::default();
-        if is_gpu(device) {
+        if computes_on_gpu(device) {
             let images = UploadedImages::new(batch.pixels(), batch.shape(), device);
             uploaded.insert(IMAGES, images);
         }

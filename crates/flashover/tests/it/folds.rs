@@ -154,7 +154,6 @@ fn tags_are_cross_validated_on_several_replicas_and_bad_counts_are_refused() {
     sandbox.refuses(&format!("{fit} --folds 2 --out mine"), &["would replace"]);
 }
 
-#[cfg(feature = "gloo")]
 #[test]
 fn two_processes_share_one_folder_and_predict_every_image_once() {
     let sandbox = competition(&["a", "b"]);

@@ -7,17 +7,13 @@ fn a_missing_gpu_gives_the_cpu_and_a_warning_unless_that_is_forbidden() {
     let sandbox = Sandbox::new();
     let line = format!("{TINY} --fast-dev-run --device cuda:99");
     let warning = sandbox.ok(&line).stderr;
-    let way_out = if cfg!(feature = "cuda") {
-        "help: "
-    } else {
-        "--features cuda"
-    };
+    let way_out = "help: ";
     assert!(
         warning.contains("warning: computing on the CPU"),
         "{warning}"
     );
     assert!(warning.contains(way_out), "{warning}");
-    sandbox.refuses(&format!("{line} --strict-device"), &["cuda", way_out]);
+    sandbox.refuses(&format!("{line} --strict-device"), &[way_out]);
 
     let none = sandbox.ok(&format!("{line} --strict-device --trainer.devices=0"));
     assert!(!none.stderr.contains("warning"), "{}", none.stderr);

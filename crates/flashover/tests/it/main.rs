@@ -5,6 +5,7 @@ mod bench;
 mod classes;
 mod config;
 mod construct;
+mod cuda;
 mod data;
 mod embed;
 mod families;

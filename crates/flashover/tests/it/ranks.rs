@@ -1,4 +1,4 @@
-//! Several replicas: in one process, and with the features `gloo` and `mpi` in several.
+//! Several replicas: in one process and in several.
 
 use flashover::train::Checkpoint;
 
@@ -86,17 +86,19 @@ fn each_rank_leaves_its_traces_and_a_benchmark_counts_them_all() {
 
 #[test]
 fn several_ranks_do_not_fall_back_on_the_cpu() {
-    Sandbox::new().refuses(&format!("{RUN} --devices 2 --device cuda:99"), &["cuda"]);
+    Sandbox::new().refuses(&format!("{RUN} --devices 2 --device cuda:99"), &["help: "]);
 }
 
 #[cfg(not(feature = "gloo"))]
 #[test]
 fn a_build_without_gloo_says_how_to_get_it() {
-    Sandbox::new().refuses(&format!("{RUN} --world-size 2"), &["--features gloo"]);
+    Sandbox::new().refuses(
+        &format!("{RUN} --world-size 2 --dist-backend gloo"),
+        &["--features gloo"],
+    );
 }
 
-#[cfg(feature = "gloo")]
-mod gloo {
+mod processes {
     use std::io::{BufRead, BufReader};
     use std::process::{Child, Stdio};
 

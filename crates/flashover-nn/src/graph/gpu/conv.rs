@@ -9,13 +9,14 @@ use burn::tensor::Tensor;
 use burn::tensor::module::{conv2d, conv2d_weight_backward};
 use burn::tensor::ops::ConvOptions;
 
-use super::{Call, Done, Gpu, as_rows, channel_sums, given, widen};
+use super::{Call, Done, Gpu, as_rows, channel_sums, given, places, widen};
 use crate::graph::op::{BIAS, INPUT, WEIGHT, Window};
 use crate::ops::{to_channels_first, to_channels_last};
 
 /// A convolution's three products. They take channels first, and give channels last.
 struct Products {
     weight: Tensor<4>,
+    window: Window,
     options: ConvOptions<2>,
 }
 
@@ -33,8 +34,50 @@ impl Products {
     }
 
     fn weight_grad(&self, input: Tensor<4>, grad: Tensor<4>) -> Tensor<4> {
+        if self.window.groups > 1 {
+            return self.grouped_weight_grad(to_channels_last(input), to_channels_last(grad));
+        }
         let grad = conv2d_weight_backward(input, self.weight.clone(), grad, self.options.clone());
         widen(grad).permute([2, 3, 1, 0])
+    }
+
+    /// Tap by tap, in `f32`. Burn's kernel for groups has a few hundred threads each add millions
+    /// of terms, in the type of its operands.
+    fn grouped_weight_grad(&self, input: Tensor<4>, grad: Tensor<4>) -> Tensor<4> {
+        let ([outs, ins, down, across], window) = (self.weight.dims(), self.window);
+        let ([images, height, width, _], [top, left]) = (grad.dims(), window.padding);
+        let [_, rows, columns, channels] = input.dims();
+        let padded = [images, rows + 2 * top, columns + 2 * left, channels];
+        let inside = [
+            0..images,
+            top..top + rows,
+            left..left + columns,
+            0..channels,
+        ];
+        let padded = Tensor::<4>::zeros(padded, &input.device()).slice_assign(inside, widen(input));
+        let by_group =
+            |it: Tensor<4>, len: usize| it.reshape([images, height * width, window.groups, len]);
+        let grad = by_group(widen(grad), outs / window.groups);
+        let under = |axis: usize, tap: usize, len: usize| {
+            let all = (0..len).map(|at| at * window.stride[axis] + tap * window.dilation[axis]);
+            places(all, &grad.device())
+        };
+        let of_tap = |tap: usize| {
+            let seen = padded.clone().select(1, under(0, tap / across, height));
+            let seen = by_group(seen.select(2, under(1, tap % across, width)), ins);
+            // Each image on its own first, so that there are many threads.
+            let sums = match ins {
+                1 => (seen * grad.clone()).sum_dim(0).sum_dim(1),
+                _ => {
+                    let sums = seen
+                        .permute([0, 2, 3, 1])
+                        .matmul(grad.clone().swap_dims(1, 2));
+                    sums.sum_dim(0).swap_dims(1, 2)
+                }
+            };
+            sums.reshape([1, ins, outs])
+        };
+        Tensor::cat((0..down * across).map(of_tap).collect(), 0).reshape([down, across, ins, outs])
     }
 }
 
@@ -42,6 +85,7 @@ impl Gpu {
     fn products(&self, call: &mut Call, window: Window) -> Products {
         Products {
             weight: self.round(call.take::<4>(WEIGHT)).permute([3, 2, 0, 1]),
+            window,
             options: ConvOptions::new(
                 window.stride,
                 window.padding,

@@ -11,8 +11,6 @@ mod lookup;
 mod norm;
 mod pool;
 mod rearrange;
-#[cfg(test)]
-mod tests;
 
 use std::rc::Rc;
 

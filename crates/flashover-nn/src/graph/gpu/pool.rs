@@ -47,7 +47,7 @@ fn sliding(call: &Call, input: Tensor<4>, axes: [Sliding; 2], reduction: Reducti
         axes.map(|axis| axis.dilation),
     ];
     let (ceil_mode, count_padding) = (axes[0].ceil_mode, axes[0].count_padding);
-    let input = to_channels_first(input);
+    let (shape, input) = (input.shape(), to_channels_first(input));
     let (output, places) = match reduction {
         Reduction::Max => {
             let options = MaxPoolOptions::new(kernel)
@@ -67,10 +67,10 @@ fn sliding(call: &Call, input: Tensor<4>, axes: [Sliding; 2], reduction: Reducti
             (avg_pool2d(input.clone(), options), None)
         }
     };
-    let (shape, device) = (input.shape(), input.device());
+    let device = input.device();
     call.done(to_channels_last(output), move |grad| {
-        // Burn only looks at the input's shape, so the input need not be kept.
-        let (like, grad) = (Tensor::empty(shape, &device), to_channels_first(grad));
+        // Burn needs only the input's shape, but would transpose one that is not channels-last.
+        let [like, grad] = [Tensor::empty(shape, &device), grad].map(to_channels_first);
         let of_input = match places {
             Some(places) => max_pool2d_with_indices_backward(
                 like, kernel, stride, padding, dilation, ceil_mode, grad, places,

@@ -21,12 +21,17 @@ pub(super) fn fuse(graph: Graph, target: Target) -> Graph {
     fusion.each(Fusion::join_factors);
     fusion.each(Fusion::absorb_residual);
     fusion.each(Fusion::absorb_activation);
-    if let Target::Cpu {
-        shares_statistics, ..
-    } = target
-    {
+    if !matches!(target, Target::Gpu) {
+        // Whether it pays depends on the batch, and replicas that share statistics need one graph.
+        let may_expand = matches!(
+            target,
+            Target::Cpu {
+                shares_statistics: false,
+                ..
+            }
+        );
         fusion.each(Fusion::pool_before_pointwise);
-        fusion.each(|fusion, id| fusion.join_conv_and_norm(id, shares_statistics));
+        fusion.each(|fusion, id| fusion.join_conv_and_norm(id, may_expand));
         fusion.each(Fusion::apply_norm_on_reading);
     }
     prune(fusion.graph)
@@ -144,16 +149,15 @@ impl Fusion {
     }
 
     /// See [`Output`].
-    fn join_conv_and_norm(&mut self, id: Id, shares_statistics: bool) -> Option<()> {
+    fn join_conv_and_norm(&mut self, id: Id, may_expand: bool) -> Option<()> {
         let node = &self.graph[id];
         let Op::BatchNorm(norm) = &node.op else {
             return None;
         };
         let conv = node.operand(INPUT);
         let geometry = self.geometry(conv)?;
-        // Whether it pays depends on the batch, and replicas that share statistics need one graph.
-        let expands = Expansion::pays(&geometry)
-            && !shares_statistics
+        let expands = may_expand
+            && Expansion::pays(&geometry)
             && norm.activation.is_known_by_output()
             && self.graph[conv].input(BIAS).is_none();
         let output = match (self.uses[conv], norm.uses_batch) {

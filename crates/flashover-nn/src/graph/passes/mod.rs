@@ -22,6 +22,8 @@ pub(super) enum Target {
         /// Whether batch norms measure all replicas' batches as one.
         shares_statistics: bool,
     },
+    /// One of NVIDIA's cards.
+    Cuda,
     /// Burn's operations, which Burn fuses further.
     Gpu,
 }

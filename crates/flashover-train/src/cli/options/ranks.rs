@@ -60,6 +60,11 @@ impl RankOptions {
 
     pub fn apply(&self, trainer: TrainerBuilder) -> TrainerBuilder {
         let strategy = DataParallel::new().bucket_mib(self.bucket_cap_mb);
-        (trainer.sync_batchnorm(self.sync_batchnorm)).strategy(strategy.bf16(self.bf16_gradients))
+        let uses_nccl = matches!(self.dist_backend, Backend::Auto | Backend::Nccl);
+        let timeout = uses_nccl.then(|| Duration::from_secs(self.dist_timeout as u64));
+        (trainer
+            .nccl_timeout(timeout)
+            .sync_batchnorm(self.sync_batchnorm))
+        .strategy(strategy.bf16(self.bf16_gradients))
     }
 }

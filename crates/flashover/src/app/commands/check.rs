@@ -120,7 +120,7 @@ fn suspects(mut settings: Settings, data: &ImageData) -> Result<Vec<Problem>> {
     let machine = options.machine.open_alone()?;
     let (device, precision) = (machine.device().clone(), machine.precision().enter());
     let architecture = card.architecture.clone();
-    let model = origin.backbone(card, &device)?.valid();
+    let model = origin.backbone(card, &machine)?.valid();
     memory::advise_on_exhaustion();
 
     note(format!(

@@ -56,7 +56,7 @@ pub fn run(settings: Settings) -> Result<ExitCode> {
     let loader = options.loading.one_pass(&images, &card.preprocessing)?;
     let machine = options.machine.open_alone()?;
     let (device, _precision) = (machine.device().clone(), machine.precision().enter());
-    let model = origin.backbone(card, &device)?.valid();
+    let model = origin.backbone(card, &machine)?.valid();
     memory::advise_on_exhaustion();
 
     // Neither file is replaced before every image is done.

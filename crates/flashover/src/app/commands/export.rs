@@ -63,7 +63,7 @@ pub fn run(settings: Settings) -> Result<ExitCode> {
     });
 
     // Going through a model proves that the file fits its architecture.
-    let classifier = origin.load(card, &Device::flex())?;
+    let classifier = origin.whole(card, &Device::flex())?;
     if let Some(folder) = output.parent() {
         fs::create_dir_all(folder).map_err(|error| {
             UsageError::new(format!("cannot create {}: {error}", folder.display()))

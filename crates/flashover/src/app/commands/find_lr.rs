@@ -87,7 +87,7 @@ pub fn run(mut settings: Settings) -> Result<ExitCode> {
     settings.seed_everything()?;
     let (loading, training) = (&options.loading, &images.training);
     let loader = (options.augment).training(loading, &data, training, &card.preprocessing)?;
-    let classifier = origin.transfer(card, machine.device())?;
+    let classifier = origin.transfer(card, &machine)?;
     let classifier = (options.tuning).apply(classifier, &settings, loading, (training, 0))?;
     let classifier = options.optimizer.apply(classifier, Schedule::constant())?;
     memory::advise_on_exhaustion();

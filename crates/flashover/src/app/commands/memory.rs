@@ -6,7 +6,7 @@ use crate::burn::module::Module;
 use crate::classifier::ImageClassifier;
 use crate::cli::{Machine, UsageError};
 use crate::data::{PixelBatch, available_memory};
-use crate::nn::device::is_gpu;
+use crate::nn::device::computes_on_gpu;
 use crate::profile::{in_use, on_exhaustion};
 use crate::train::Result;
 
@@ -38,7 +38,7 @@ pub fn check_training(classifier: &ImageClassifier, batch: usize, machine: &Mach
         (side * side) as u64 * MOST_BYTES_A_PIXEL,
     );
     let is_in_doubt = available > 0 && batch > 2 && images.saturating_mul(at_most) > available;
-    if !cfg!(target_os = "linux") || is_gpu(machine.device()) || !is_in_doubt {
+    if !cfg!(target_os = "linux") || computes_on_gpu(machine.device()) || !is_in_doubt {
         return Ok(());
     }
     let (device, _precision) = (

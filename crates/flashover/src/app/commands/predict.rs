@@ -80,7 +80,7 @@ pub fn run(settings: Settings) -> Result<ExitCode> {
     let loader = options.loading.one_pass(&images, &card.preprocessing)?;
     let machine = options.machine.open_alone()?;
     let (device, _precision) = (machine.device().clone(), machine.precision().enter());
-    let model = origin.load(card, &device)?.tta(options.tta.tta);
+    let model = origin.load(card, &machine)?.tta(options.tta.tta);
     memory::advise_on_exhaustion();
     let classifier = Classifier::new(&model, &device);
 

@@ -9,7 +9,7 @@ use super::{Purpose, classes, finetune, input, recipe};
 use crate::app::options::architecture;
 use crate::burn::tensor::Device;
 use crate::classifier::{HubModel, ImageClassifier, ModelCard, Pretrained, Weights};
-use crate::cli::{Settings, UsageError, note};
+use crate::cli::{Machine, Settings, UsageError, note};
 use crate::data::some_of;
 use crate::train::{Checkpoint, Result};
 
@@ -154,7 +154,22 @@ impl Origin {
     }
 
     /// The model of `card` with all of these weights.
-    pub fn load(self, card: ModelCard, device: &Device) -> Result<ImageClassifier> {
+    pub fn load(self, card: ModelCard, machine: &Machine) -> Result<ImageClassifier> {
+        self.whole(card, machine.device())?
+            .checked_on(machine, false)
+    }
+
+    /// The model of `card` with these weights, but for any head.
+    pub fn backbone(self, card: ModelCard, machine: &Machine) -> Result<ImageClassifier> {
+        let weights = self.fetch()?.context("there are no weights")?;
+        let classifier = ImageClassifier::new(card, machine.device())?;
+        weights
+            .load_backbone_into(classifier)?
+            .checked_on(machine, false)
+    }
+
+    /// Likewise with all of these weights, for a command that runs no model.
+    pub fn whole(self, card: ModelCard, device: &Device) -> Result<ImageClassifier> {
         let weights = self.fetch()?;
         let classifier = ImageClassifier::new(card, device)?;
         match weights {
@@ -163,18 +178,12 @@ impl Origin {
         }
     }
 
-    /// The model of `card` with these weights, but for any head.
-    pub fn backbone(self, card: ModelCard, device: &Device) -> Result<ImageClassifier> {
-        let weights = self.fetch()?.context("there are no weights")?;
-        weights.load_backbone_into(ImageClassifier::new(card, device)?)
-    }
-
     /// The model of `card` with these weights, but for their head if it is of no use for its classes.
-    pub fn transfer(self, card: ModelCard, device: &Device) -> Result<ImageClassifier> {
-        let architecture = card.find_architecture()?;
+    pub fn transfer(self, card: ModelCard, machine: &Machine) -> Result<ImageClassifier> {
+        let (architecture, device) = (card.find_architecture()?, machine.device());
         let reason = classes::why_new_head(&self, &architecture, &card);
         let Some(reason) = reason.filter(|_| !matches!(self, Self::Resumed { .. })) else {
-            return self.load(card, device);
+            return self.whole(card, device)?.checked_on(machine, true);
         };
         let weights = self.fetch()?.expect("only weights have a head");
         let (path, dropped) = (weights.path().to_owned(), weights.head_keys(&architecture));
@@ -187,7 +196,7 @@ impl Origin {
             "replacing the head of {}: {reason}{dropped}",
             path.display()
         ));
-        Ok(classifier)
+        classifier.checked_on(machine, true)
     }
 }
 

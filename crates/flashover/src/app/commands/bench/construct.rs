@@ -8,7 +8,7 @@ use crate::cli::{MachineOptions, Settings, UsageError, print};
 use crate::data::rand::Rng;
 use crate::data::{PixelBatch, available_memory};
 use crate::nn::cpu;
-use crate::nn::device::is_gpu;
+use crate::nn::device::{is_gpu, wait_for};
 use crate::nn::optim::Progress;
 use crate::nn::state::{first_not_finite, replicate};
 use crate::nn::summary::Depth;
@@ -121,7 +121,7 @@ impl<'a> Phases<'a> {
     fn time<T>(&mut self, name: &'static str, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let start = Instant::now();
         let result = work()?;
-        self.device.sync()?;
+        wait_for(self.device)?;
         self.seconds.push((name, start.elapsed().as_secs_f64()));
         Ok(result)
     }

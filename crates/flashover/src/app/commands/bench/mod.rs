@@ -105,7 +105,7 @@ pub fn run(mut settings: Settings, work: Work) -> Result<ExitCode> {
         None => synthetic_batches(pipeline, &card, machine.replicas())?,
     };
 
-    let classifier = origin.transfer(card.clone(), machine.device())?;
+    let classifier = origin.transfer(card.clone(), &machine)?;
     memory::advise_on_exhaustion();
     if let Work::Train = work {
         memory::check_training(&classifier, pipeline.loading.batch_size, &machine)?;

@@ -107,7 +107,7 @@ pub fn run(settings: Settings, split: Split) -> Result<ExitCode> {
     measure_range(&mut card.preprocessing, [&images], None);
     let machine = options.machine.open(&mut settings)?;
     let loader = options.loading.evaluation(&images, &card.preprocessing)?;
-    let classifier = origin.load(card, machine.device())?.tta(options.tta.tta);
+    let classifier = origin.load(card, &machine)?.tta(options.tta.tta);
     memory::advise_on_exhaustion();
 
     let trainer = machine.apply(options.evaluation.trainer());

@@ -173,7 +173,7 @@ fn train(resolved: Resolved<Options>, machine: &Machine) -> Result<Trained> {
         options.schedule.monitor(&options.trainer),
     )?;
     let hint = hints::few_images(&origin, &card, &images);
-    let classifier = origin.transfer(card, machine.device())?;
+    let classifier = origin.transfer(card, machine)?;
     let scored = validation.map_or(0, Images::len);
     let classifier = (options.tuning).apply(classifier, &settings, loading, (training, scored))?;
     let classifier = options.optimizer.apply(classifier, schedule)?;

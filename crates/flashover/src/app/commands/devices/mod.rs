@@ -1,5 +1,7 @@
 //! `devices`.
 
+mod check;
+
 use std::process::ExitCode;
 
 use crate::cli::{Settings, print, warn};
@@ -11,7 +13,14 @@ use serde::Serialize;
 use serde_json::json;
 
 #[derive(Args)]
-pub struct Options {}
+pub struct Options {
+    /// Hold each operation and a whole training step on a GPU against the CPU
+    #[arg(long)]
+    check: bool,
+    /// The GPU to check
+    #[arg(long, default_value = "gpu")]
+    device: device::Choice,
+}
 
 #[derive(Serialize)]
 struct Row {
@@ -28,6 +37,13 @@ pub fn run(settings: Settings) -> Result<ExitCode> {
     if settings.wants_config() {
         return settings.print_config();
     }
+    let options: Options = settings.get()?;
+    if options.check {
+        return check::run(options.device, settings.wants_json());
+    }
+    device::cuda::obstacle()
+        .into_iter()
+        .for_each(|it| warn(format_args!("CUDA is left out, because {it}")));
     let names = |precisions: &[Precision]| precisions.iter().map(|it| it.name()).collect();
     let best = "auto".parse::<device::Choice>()?.find()?;
     let mut rows = vec![Row {
