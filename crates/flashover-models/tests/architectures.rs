@@ -307,6 +307,14 @@ fn a_config_that_cannot_be_built_is_refused_with_its_cause() {
             r#"{"model_type": "resnet", "depths": [1]}"#,
             "differ in length",
         ),
+        (
+            r#"{"architecture": "resnet18", "model_args": {"in_chans": 1}}"#,
+            "in_chans",
+        ),
+        (
+            r#"{"architecture": "resnet18", "model_args": {"global_pool": "max"}}"#,
+            "global_pool",
+        ),
         (r#"{"model_type": "resnet", "depths": "many"}"#, "damaged"),
         ("[]", "neither"),
     ] {
@@ -315,6 +323,20 @@ fn a_config_that_cannot_be_built_is_refused_with_its_cause() {
             .unwrap_err()
             .to_string();
         assert!(error.contains("a/b") && error.contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn the_arguments_that_timm_records_in_every_config_are_taken() {
+    for (name, pool) in [("resnet26d", "avg"), ("deit_tiny_patch16_224", "token")] {
+        let arguments = serde_json::json!({ "num_classes": 7, "in_chans": 3, "global_pool": pool });
+        let config = serde_json::json!({ "architecture": name, "model_args": arguments });
+        assert_eq!(
+            Architecture::from_config("a/b", &config)
+                .unwrap()
+                .image_size(),
+            224
+        );
     }
 }
 

@@ -36,7 +36,9 @@ struct Input {
 
 pub(super) fn read(variant: &str, config: &Json) -> Read {
     let config: Config = parse(config)?;
-    if let Some(key) = (config.model_args.keys()).find(|key| !HARMLESS.contains(&key.as_str())) {
+    let is_known =
+        |key: &str| HARMLESS.contains(&key) || ["in_chans", "global_pool"].contains(&key);
+    if let Some(key) = config.model_args.keys().find(|key| !is_known(key)) {
         return Err(format!(
             "it is timm's {variant:?} with the argument {key:?}"
         ));
@@ -64,5 +66,11 @@ pub(super) fn read(variant: &str, config: &Json) -> Read {
         &config.global_pool.as_deref().unwrap_or(pool),
         &[pool],
     )?;
+    // timm records these in every config that it writes.
+    for (key, usual) in [("in_chans", Json::from(3)), ("global_pool", pool.into())] {
+        if let Some(given) = config.model_args.get(key).filter(|&it| *it != usual) {
+            return Err(format!("its `{key}` is {given}"));
+        }
+    }
     Ok(described)
 }
