@@ -1,7 +1,9 @@
 #!/usr/bin/env bash
-# Runs the tests of flashover-cuda that need NVIDIA's libraries, with the oldest cuDNN that we
-# support and with the newest. It needs Linux and pip, but no card. Without a driver it installs
-# the driver's stub with micromamba. Arguments go to cargo.
+# Shows all that can be shown of the CUDA executor. It needs Linux and pip. Arguments go to cargo.
+#
+# With a card it runs the real thing, for under ten minutes after the build: the check against the
+# CPU, the demo and a benchmark. Without one it installs the driver's stub with micromamba, has the
+# oldest cuDNN that we support and the newest plan every family, and runs them on the host.
 #
 # The libraries take 3 GB in FLASHOVER_CUDA_TEST_DIR. Delete that folder to get newer ones.
 # FLASHOVER_CUDA_TEST_MAJOR chooses CUDA 12 or 13.
@@ -39,14 +41,28 @@ if [ "$major" = 12 ]; then
 else
   install cu13 'nvidia-cublas==13.*' 'nvidia-cuda-nvrtc==13.*' nvidia-nccl-cu13
 fi
-install "cu$major-cudnn-9.19" "nvidia-cudnn-cu$major==9.19.*"
-install "cu$major-cudnn-newest" "nvidia-cudnn-cu$major==9.*"
 
-for cudnn in 9.19 newest; do
-  echo "== CUDA $major, cuDNN $cudnn"
-  folders=("$folder/cu$major-cudnn-$cudnn"/nvidia/*/lib "$folder/cu$major"/nvidia/*/lib)
+# Has Flashover load the cuDNN of this name, which is installed in that version.
+use_cudnn() {
+  echo "== CUDA $major, cuDNN $1"
+  install "cu$major-cudnn-$1" "nvidia-cudnn-cu$major==$2"
+  local folders=("$folder/cu$major-cudnn-$1"/nvidia/*/lib "$folder/cu$major"/nvidia/*/lib)
   FLASHOVER_CUDA_PATH=$(IFS=: && echo "${folders[*]}")
   export FLASHOVER_CUDA_PATH
+}
 
-  cargo test -p flashover-cuda "$@" -- --include-ignored
+if [ -z "${stub:-}" ]; then
+  use_cudnn newest '9.*'
+  exec python3 benches/peers/gpu.py --device cuda:0 --time resnet50
+fi
+
+# The whole workspace, so that this build is the one of the other tests.
+tests=(cargo test --release --workspace "$@")
+for cudnn in '9.19 9.19.*' 'newest 9.*'; do
+  use_cudnn "${cudnn% *}" "${cudnn#* }"
+  "${tests[@]}" --test libraries --test nvrtc --test plans -- --include-ignored
+  "${tests[@]}" --test it -- --ignored --nocapture cuda::families::cudnn_
 done
+
+echo "== The host in the card's place"
+"${tests[@]}" --lib --test it -- --include-ignored --skip cudnn_ --skip commands::program cuda:: check::

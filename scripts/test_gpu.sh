@@ -13,4 +13,4 @@ if [ -z "${FLASHOVER_TEST_DEVICE:-}" ]; then
   VK_ICD_FILENAMES=$(echo "$target"/lavapipe/share/vulkan/icd.d/*.json)
   export VK_ICD_FILENAMES
 fi
-cargo test -p flashover-nn -p flashover --features gpu --lib --test it "$@" gpu:: -- --test-threads 1
+cargo test -p flashover-nn -p flashover --features gpu --lib --test it "$@" -- gpu:: check:: --test-threads 1

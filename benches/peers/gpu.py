@@ -1,18 +1,15 @@
 """Checks a GPU against the CPU, trains the demo on it, and times it beside PyTorch.
 
-It needs only Python and a binary with the feature `gpu` or `cuda`, named by FLASHOVER_BIN.
+It needs only Python and a binary, named by FLASHOVER_BIN.
 PyTorch is timed if it is installed. What does not fit into --minutes is reported as not run.
 """
 
 import argparse
 import importlib.util
-import json
-import math
 import subprocess
 import sys
 import tempfile
 import time
-from array import array
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -20,7 +17,6 @@ from typing import Any
 
 from binary import CommandFailed, flashover, run_json
 
-GRADIENT_TOLERANCE = 0.02
 DEMO_ACCURACY = 85.0
 FAILURES = (subprocess.TimeoutExpired, CommandFailed, RuntimeError)
 
@@ -37,31 +33,10 @@ class Budget:
         return run_json(*command, timeout=seconds)
 
 
-def gradients(checkpoint: Path) -> list[float]:
-    """After one step without decay, SGD's momentum buffers are the gradients."""
-    content = checkpoint.read_bytes()
-    start = 8 + int.from_bytes(content[:8], "little")
-    values = array("f")
-    for name, entry in sorted(json.loads(content[8:start]).items()):
-        if ".momentum_buffer." in name:
-            first, last = entry["data_offsets"]
-            values.frombytes(content[start + first : start + last])
-    return values.tolist()
-
-
-def check_gradients(budget: Budget, device: str, arch: str, size: int) -> str:
-    step = f"fit -a {arch} --image-size {size} -b 8 --max-steps 1 --seed 0 --no-dropout --wd 0"
-    sides = []
-    with tempfile.TemporaryDirectory() as scratch:
-        for side in ("cpu", device):
-            run = Path(scratch, side.replace(":", "-"))
-            place = ("--device", side, "--strict-device", "--out", run, "--json")
-            budget.run(flashover(), *step.split(), "--limit-val-batches", 0, *place, share=0.3)
-            sides.append(gradients(run / "checkpoints/last.safetensors"))
-    error = math.dist(*sides) / math.hypot(*sides[0])
-    if not error <= GRADIENT_TOLERANCE:
-        raise RuntimeError(f"they differ from the CPU's by {error:.2%}")
-    return f"within {error:.3%} of the CPU's"
+def check(budget: Budget, device: str) -> str:
+    command = ("devices", "--check", "--device", device, "--json")
+    precisions = budget.run(flashover(), *command, share=0.6)["precisions"]
+    return f"{sum(map(len, precisions.values()))} cases agree with the CPU"
 
 
 def train_demo(budget: Budget, device: str) -> str:
@@ -119,7 +94,7 @@ def report(name: str, work: Callable[[], str]) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", help="as `flashover devices` names it; the default GPU")
-    parser.add_argument("--check", nargs="*", default=["resnet18", "mobilenet_v3_small"])
+    parser.add_argument("--check", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument("--time", nargs="*", default=["resnet18", "resnet50"])
     parser.add_argument("--demo", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument("--batch-size", type=int, default=256)
@@ -137,9 +112,8 @@ def main() -> None:
     print(f"{gpu['name']}: {gpu['model']}", flush=True)
 
     passed = []
-    for arch in options.check:
-        check = partial(check_gradients, budget, options.device, arch, min(64, options.image_size))
-        passed.append(report(f"{arch}'s gradients", check))
+    if options.check:
+        passed.append(report("the check", partial(check, budget, options.device)))
     if options.demo:
         passed.append(report("the demo", partial(train_demo, budget, options.device)))
     cases = [(arch, precision) for arch in options.time for precision in gpu["precisions"]]

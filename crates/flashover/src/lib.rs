@@ -16,8 +16,8 @@
 //! | [`profile`] | The profiler and its spans |
 //! | [`burn`], [`clap`], [`serde_json`] | The other libraries whose types appear here |
 //!
-//! The features `gpu` (Vulkan, Metal and DirectX 12) and `cuda` add devices. The features `gloo`
-//! and `mpi` add training across processes.
+//! Every build reaches NVIDIA's cards and other processes. The feature `gpu` adds Vulkan, Metal and
+//! DirectX 12, and `gloo` and `mpi` add those libraries between processes.
 #![forbid(unsafe_code)]
 
 mod app;

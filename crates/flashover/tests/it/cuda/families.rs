@@ -8,7 +8,7 @@ use flashover::nn::precision::Precision;
 use flashover::nn::{ops, random};
 use flashover::prelude::*;
 use flashover_cuda::native::offline::Planner;
-use flashover_cuda::node::{Node, Work};
+use flashover_cuda::node::Node;
 use flashover_stand_in::{Traits, is_required};
 
 /// A member of each family, with a small image size that still reaches all of its code.
@@ -118,26 +118,37 @@ fn nodes(precision: Precision) -> HashSet<Node> {
     card.counts.prepared.lock().unwrap().clone()
 }
 
+fn plan(precision: Precision) {
+    let planner = Planner::new(include_str!("../../../../flashover-cuda/tests/h100.json")).unwrap();
+    // How many of the plain nodes and of the others there are, and how many have a plan.
+    let mut counts = [[0; 2]; 2];
+    for node in nodes(precision) {
+        let plan = planner.plan(&node).unwrap();
+        let [all, planned] = &mut counts[usize::from(!is_required(&node))];
+        (*all, *planned) = (*all + 1, *planned + usize::from(plan.is_some()));
+    }
+    let ([plain, others], version) = (counts, planner.cudnn_version());
+    eprintln!(
+        "cuDNN {version}, {}: {plain:?} plain nodes and plans, {others:?} optional ones",
+        precision.name()
+    );
+    assert!(plain[0] > 0 && plain[0] == plain[1] && others[1] > 0);
+}
+
 #[test]
 #[ignore = "scripts/test_cuda.sh installs the libraries"]
-fn cudnn_plans_every_node_of_every_family_for_an_h100() {
-    let planner = Planner::new(include_str!("../../../../flashover-cuda/tests/h100.json")).unwrap();
-    for &precision in Precision::ALL {
-        // How many of the plain nodes and of the others there are, and how many have a plan.
-        let mut counts = [[0; 2]; 2];
-        for node in nodes(precision)
-            .into_iter()
-            .filter(|it| !matches!(it.work, Work::Product(_)))
-        {
-            let plan = planner.plan(&node).unwrap();
-            let [all, planned] = &mut counts[usize::from(!is_required(&node))];
-            (*all, *planned) = (*all + 1, *planned + usize::from(plan.is_some()));
-        }
-        let ([plain, others], version) = (counts, planner.cudnn_version());
-        eprintln!(
-            "cuDNN {version}, {}: {plain:?} plain nodes and plans, {others:?} optional ones",
-            precision.name()
-        );
-        assert!(plain[0] > 0 && plain[0] == plain[1] && others[1] > 0);
-    }
+fn cudnn_plans_every_node_for_an_h100_in_f32() {
+    plan(Precision::F32);
+}
+
+#[test]
+#[ignore = "scripts/test_cuda.sh installs the libraries"]
+fn cudnn_plans_every_node_for_an_h100_in_f16() {
+    plan(Precision::F16Mixed);
+}
+
+#[test]
+#[ignore = "scripts/test_cuda.sh installs the libraries"]
+fn cudnn_plans_every_node_for_an_h100_in_bf16() {
+    plan(Precision::Bf16Mixed);
 }
