@@ -53,8 +53,8 @@ def run(*arguments: object) -> str:
     return done.stdout
 
 
-def write_with_timm(name: str, folder: Path) -> None:
-    """With statistics of real activations, without which a deep net's logits vanish."""
+def write_with_timm(name: str, picture: Path, folder: Path) -> None:
+    """With the statistics of `picture`, without which a deep net's logits vanish or explode."""
     model = timm.create_model(name, num_classes=7)
     for module in model.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
@@ -62,7 +62,9 @@ def write_with_timm(name: str, folder: Path) -> None:
     for key, parameter in model.named_parameters():
         if parameter.ndim == 1:
             parameter.uniform_(*((-0.2, 0.2) if key.endswith("bias") else (0.3, 0.7)))
-    model(torch.randn(4, 3, 224, 224))
+    data = sys.modules["timm.data"]
+    pixels = data.create_transform(**data.resolve_model_data_config(model))(Image.open(picture))
+    model(torch.stack([pixels, pixels.flip(0), pixels.flip(1), torch.randn_like(pixels)]))
     hub: Any = sys.modules["timm.models._hub"]
     hub.save_for_hf(model, folder, safe_serialization=True)
 
@@ -120,7 +122,7 @@ def main() -> None:
         for name in sys.argv[1:] or PUBLISHED + WRITTEN:
             source = name if "/" in name else str(scratch / name)
             if "/" not in name:
-                write_with_timm(name, Path(source))
+                write_with_timm(name, picture, Path(source))
             gap = check(source, picture, scratch)
             print(f"{name:32}{gap:.1e}", flush=True)
             worst = float(np.maximum(worst, gap))
