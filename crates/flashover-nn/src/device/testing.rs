@@ -54,7 +54,7 @@ pub(crate) fn on_each_gpu<T>(work: impl Fn(&Device) -> T) -> [(&'static str, T);
     ]
 }
 
-/// Each row agrees to the share `tolerance` of its largest value on the CPU, or of 1. NaN fails.
+/// What `work` gives on each GPU [is close](assert_close) to what it gives on the CPU.
 #[track_caller]
 pub(crate) fn assert_agrees(case: &str, tolerance: f32, work: impl Fn(&Device) -> Results) {
     random::seed(0);
@@ -64,8 +64,9 @@ pub(crate) fn assert_agrees(case: &str, tolerance: f32, work: impl Fn(&Device) -
     }
 }
 
+/// Each row agrees to the share `tolerance` of its largest value on the CPU, or of 1. NaN fails.
 #[track_caller]
-fn assert_close(case: &str, tolerance: f32, expected: &Results, actual: &Results) {
+pub(crate) fn assert_close(case: &str, tolerance: f32, expected: &Results, actual: &Results) {
     assert!(
         !expected.is_empty() && expected.len() == actual.len(),
         "{case}"

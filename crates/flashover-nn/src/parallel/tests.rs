@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use burn::module::Module;
 use burn::tensor::{Device, Tensor};
+use flashover_stand_in::Traits;
 
 use super::{Bucket, Peers, Replica};
-use crate::device::testing::{Results, assert_agrees, on_gpu};
+use crate::device::testing::{Results, assert_close, on_card, on_gpu};
 use crate::graph::Value;
 use crate::layers::{BatchNorm2d, Conv2d, Linear, MaxPool2d};
 use crate::ops::Activation::Silu;
@@ -125,7 +126,7 @@ fn step(device: &Device, images: Range<usize>) -> Results {
 }
 
 /// Each replica's results. One whose share is empty gets a filler.
-fn together(shares: &[Range<usize>], as_gpu: bool) -> Vec<Results> {
+fn together(shares: &[Range<usize>], place: &str) -> Vec<Results> {
     let [buckets, sums] = [(); 2].map(|()| Line::between(shares.len()));
     let replica = |share: &Range<usize>, lines: [Line; 2]| {
         let replica = Replica::new(Arc::new(Lines(lines.map(Mutex::new))), 1000, true).unwrap();
@@ -141,9 +142,10 @@ fn together(shares: &[Range<usize>], as_gpu: bool) -> Vec<Results> {
             )
         };
         random::seed(0);
-        match as_gpu {
-            true => on_gpu(work),
-            false => work(&Device::flex().autodiff()),
+        match place {
+            "gpu" => on_gpu(work),
+            "card" => on_card(Traits::default(), |device, _| work(device)),
+            _ => work(&Device::flex().autodiff()),
         }
     };
     thread::scope(|scope| {
@@ -157,15 +159,12 @@ fn together(shares: &[Range<usize>], as_gpu: bool) -> Vec<Results> {
 #[test]
 fn replicas_with_shared_statistics_step_as_one_does_on_the_whole_batch() {
     for shares in [&[0..3, 3..5][..], &[0..1, 1..4, 4..5], &[0..5, 5..5]] {
-        for as_gpu in [false, true] {
-            let all = together(shares, as_gpu);
+        random::seed(0);
+        let alone = step(&Device::flex().autodiff(), 0..IMAGES);
+        for place in ["cpu", "gpu", "card"] {
+            let all = together(shares, place);
             assert!(all.iter().all(|results| *results == all[0]), "{shares:?}");
-            let mut cases = [None, Some(&all[0])].into_iter();
-            let next = Mutex::new(move || cases.next().unwrap());
-            assert_agrees(&format!("{shares:?}, {as_gpu}"), 2e-4, |device| {
-                let replicas = next.lock().unwrap()();
-                replicas.cloned().unwrap_or_else(|| step(device, 0..IMAGES))
-            });
+            assert_close(&format!("{shares:?}, {place}"), 2e-4, &alone, &all[0]);
         }
     }
 }

@@ -13,7 +13,7 @@ use serde_json::Value;
 use crate::support::{Outcome, Sandbox, TINY};
 
 const START: &str = "the program starts here\n";
-const RECIPE: &str = "--epochs 2 --lr 0.01 --clip-grad-norm 1";
+const RECIPE: &str = "--epochs 2 --lr 0.01 --gradient-clip-val 1";
 
 #[test]
 #[ignore = "the other tests start it"]
