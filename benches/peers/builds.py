@@ -21,9 +21,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     arguments, options = parser.parse_known_args()
 
-    print(
-        f"{'':20}{'ms before':>10}{'after':>9}{'speed':>7}{'MiB before':>12}{'after':>7}{'ratio':>7}"
-    )
+    print(f"{'ms before':>30}{'after':>9}{'speed':>7}{'MiB before':>12}{'after':>7}{'ratio':>7}")
     gains = []
     for arch in arguments.arch:
         first, _, second = arch.partition(":")

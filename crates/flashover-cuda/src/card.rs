@@ -48,17 +48,19 @@ impl Card {
     }
 
     pub(crate) fn allocate(&self, bytes: usize) -> Result<Array> {
-        self.allocate_within(bytes, 2 * block_size(bytes))
+        self.allocate_within(bytes, 2)
     }
 
-    /// An arena is soon free again, so a small batch may take that of a large one.
+    /// A last or a validation batch takes the arena of a full training batch. A small program must
+    /// not, since the model would need a second one while it holds that.
     pub(crate) fn allocate_arena(&self, bytes: usize) -> Result<Array> {
-        self.allocate_within(bytes, usize::MAX)
+        self.allocate_within(bytes, 32)
     }
 
-    fn allocate_within(&self, bytes: usize, most: usize) -> Result<Array> {
+    /// It takes a free block of up to so many `times` its size.
+    fn allocate_within(&self, bytes: usize, times: usize) -> Result<Array> {
         let size = block_size(bytes);
-        let reused = self.0.pool().take(size, most);
+        let reused = self.0.pool().take(size, times * size);
         let block = match reused {
             Some(block) => block,
             None => Block {

@@ -98,8 +98,7 @@ pub struct Attention {
     pub scale: u32,
 }
 
-/// What a [`Node`] computes. The plain convolutions and the product must have an engine. For any
-/// other the executor has a second way.
+/// What a [`Node`] computes.
 ///
 /// With `normalizes`, the input is read as `relu(input × scale + shift)`, by channel. The padding
 /// stays zero.
@@ -143,6 +142,24 @@ pub struct Operand {
 }
 
 impl Node {
+    /// Whether it must have an engine. For any other, the executor has a second way.
+    pub fn is_required(&self) -> bool {
+        match self.work {
+            Work::Conv {
+                normalizes,
+                epilogue,
+                ..
+            } => !normalizes && epilogue == Epilogue::None,
+            Work::ConvInputGrad(_) => true,
+            Work::ConvFilterGrad { normalizes, .. } => !normalizes,
+            Work::Product(product) => !product.bias,
+            Work::LayerNorm(_)
+            | Work::LayerNormGrad(_)
+            | Work::Attention(_)
+            | Work::AttentionGrad(_) => false,
+        }
+    }
+
     /// Those that it reads, and then those that it writes. No two overlap.
     pub fn operands(&self) -> Vec<Operand> {
         let own = |name, shape: &[usize]| (name, self.dtype, shape.iter().product());

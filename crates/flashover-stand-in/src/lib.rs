@@ -17,7 +17,7 @@ use std::time::Duration;
 use flashover_cuda::backend::{
     Address, Backend, Engine, Group, Launch, Pending, Properties, Recording,
 };
-use flashover_cuda::node::{Epilogue, Node, Work};
+use flashover_cuda::node::Node;
 use flashover_cuda::{Error, Result};
 use half::f16;
 use memory::Memory;
@@ -146,21 +146,6 @@ impl StandIn {
     }
 }
 
-/// Whether every card has an engine for `node`.
-pub fn is_required(node: &Node) -> bool {
-    match node.work {
-        Work::Conv {
-            normalizes,
-            epilogue,
-            ..
-        } => !normalizes && epilogue == Epilogue::None,
-        Work::ConvFilterGrad { normalizes, .. } => !normalizes,
-        Work::ConvInputGrad(_) => true,
-        Work::Product(product) => !product.bias,
-        _ => false,
-    }
-}
-
 struct Done;
 
 impl Pending for Done {
@@ -213,11 +198,11 @@ impl Backend for StandIn {
         Ok(())
     }
 
-    /// All engines take the same time, so whatever can be fused is.
+    /// All engines take the same time, so a fusion that is tried is taken.
     fn prepare(&self, node: &Node) -> Result<Option<Engine>> {
         self.counts.prepared.lock().unwrap().insert(*node);
         Ok(
-            (is_required(node) || !self.traits.is_plain).then_some(Engine {
+            (node.is_required() || !self.traits.is_plain).then_some(Engine {
                 workspace: WORKSPACE,
                 seconds: 1e-6,
             }),

@@ -11,7 +11,7 @@ pub use stopwatch::Stopwatch;
 
 use super::api::driver::CUstream;
 use crate::backend::{Address, Engine};
-use crate::node::{Epilogue, Node, Work};
+use crate::node::Node;
 use crate::{Error, Result};
 
 /// How many candidates are timed. The heuristics rarely rank the best one lower.
@@ -164,21 +164,7 @@ pub fn first(node: &Node, offer: Offer) -> Result<Option<Box<dyn Plan>>> {
 
 /// The answer for a node with no engine: an error, unless the executor has a second way.
 fn none<T>(node: &Node, refusal: Option<Error>) -> Result<Option<T>> {
-    let is_needed = match node.work {
-        Work::Conv {
-            normalizes,
-            epilogue,
-            ..
-        } => !normalizes && epilogue == Epilogue::None,
-        Work::ConvInputGrad(_) => true,
-        Work::ConvFilterGrad { normalizes, .. } => !normalizes,
-        Work::Product(product) => !product.bias,
-        Work::LayerNorm(_)
-        | Work::LayerNormGrad(_)
-        | Work::Attention(_)
-        | Work::AttentionGrad(_) => false,
-    };
-    if !is_needed {
+    if !node.is_required() {
         return Ok(None);
     }
     let reason = refusal

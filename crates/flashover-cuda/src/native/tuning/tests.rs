@@ -3,7 +3,7 @@ use std::path::Path;
 
 use super::*;
 use crate::backend::Properties;
-use crate::node::{Product, Type};
+use crate::node::{Product, Type, Work};
 
 /// A plan that is known by its workspace.
 struct Fake(usize);

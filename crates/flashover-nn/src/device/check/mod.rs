@@ -64,7 +64,7 @@ impl fmt::Display for Finding {
             true => write!(f, "{case}: {worst}"),
             false => write!(
                 f,
-                "{case}: {worst} is off by {error:.1e}, where {allowed:.1e} is allowed"
+                "{case}: the error of {worst} is {error:.1e}, where {allowed:.1e} is allowed"
             ),
         }
     }
@@ -164,10 +164,9 @@ fn compare(
             case: case.into(),
             worst: name.clone(),
             error: if is_excused { 0.0 } else { error },
-            allowed: if own.is_finite() {
-                (SLACK * own).max(least)
-            } else {
-                10.0 * least
+            allowed: match own.is_finite() {
+                true => (SLACK * own).max(least),
+                false => 10.0 * least,
             },
         }
     });

@@ -138,7 +138,7 @@ fn every_command_gives_the_cpus_results_and_checkpoints_move_both_ways() {
         let result = json(&sandbox, &line);
         assert_eq!(result["device"], "cuda:0");
         assert!(
-            result["profile"].to_string().contains("\"conv\""),
+            result["profile"].to_string().contains("\"max_pool\""),
             "{result}"
         );
     }

@@ -9,10 +9,10 @@ use flashover::nn::{ops, random};
 use flashover::prelude::*;
 use flashover_cuda::native::offline::Planner;
 use flashover_cuda::node::Node;
-use flashover_stand_in::{Traits, is_required};
+use flashover_stand_in::Traits;
 
 /// A member of each family, with a small image size that still reaches all of its code.
-const MEMBERS: [(&str, usize); 21] = [
+const MEMBERS: [(&str, usize); 23] = [
     ("alexnet", 99),
     ("convnext_tiny", 35),
     ("densenet121", 67),
@@ -24,6 +24,7 @@ const MEMBERS: [(&str, usize); 21] = [
     ("mnasnet0_5", 67),
     ("mobilenet_v2", 67),
     ("mobilenet_v3_small", 67),
+    ("regnet_x_400mf", 67),
     ("regnet_y_400mf", 67),
     ("resnet50", 67),
     ("resnext50_32x4d", 67),
@@ -34,6 +35,7 @@ const MEMBERS: [(&str, usize); 21] = [
     ("swin_v2_t", 76),
     ("vgg11_bn", 67),
     ("vit_b_32", 64),
+    ("wide_resnet50_2", 67),
 ];
 
 fn logits(model: &Model, images: Tensor<4>) -> Tensor<2> {
@@ -91,10 +93,9 @@ fn every_family_infers_and_trains_as_the_cpu_does() {
             );
             for finding in findings(name, side, precision) {
                 eprintln!("{}, {finding}", precision.name());
-                wrong.extend(
-                    (!finding.passes() || finding.error > share * finding.allowed)
-                        .then_some(finding),
-                );
+                // Zeros are off by all of a result's length, and must never pass.
+                let is_near = finding.error <= share * finding.allowed && finding.allowed < 1.0;
+                wrong.extend((!is_near).then_some(finding));
             }
         }
     }
@@ -124,7 +125,7 @@ fn plan(precision: Precision) {
     let mut counts = [[0; 2]; 2];
     for node in nodes(precision) {
         let plan = planner.plan(&node).unwrap();
-        let [all, planned] = &mut counts[usize::from(!is_required(&node))];
+        let [all, planned] = &mut counts[usize::from(!node.is_required())];
         (*all, *planned) = (*all + 1, *planned + usize::from(plan.is_some()));
     }
     let ([plain, others], version) = (counts, planner.cudnn_version());
