@@ -17,8 +17,13 @@ class CommandFailed(SystemExit):
 
 
 @cache
-def flashover() -> str:
-    """The path in FLASHOVER_BIN, or that of a release build of this checkout."""
+def flashover(sees_cards: bool = False) -> str:
+    """The path in FLASHOVER_BIN, or that of a release build of this checkout.
+
+    Unless it `sees_cards`, this hides them from all later commands, since the peers use the CPU.
+    """
+    if not sees_cards:
+        os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
     if given := os.environ.get("FLASHOVER_BIN"):
         return given
     command = ["cargo", "build", "--release", "--bin", "flashover", "--message-format", "json"]

@@ -26,7 +26,7 @@ def main() -> None:
     for arch in arguments.arch:
         first, _, second = arch.partition(":")
         commands = [
-            [build, "bench", arguments.work, "--arch", name, "--json", *options]
+            [build, "bench", arguments.work, "--arch", name, "--device=cpu", "--json", *options]
             for build, name in zip(arguments.builds, [first, second or first], strict=True)
         ]
         rounds = [[run_json(*command) for command in commands] for _ in range(arguments.rounds)]

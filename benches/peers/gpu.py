@@ -19,6 +19,7 @@ from binary import CommandFailed, flashover, run_json
 
 DEMO_ACCURACY = 85.0
 FAILURES = (subprocess.TimeoutExpired, CommandFailed, RuntimeError)
+binary = partial(flashover, sees_cards=True)
 
 
 class Budget:
@@ -35,7 +36,7 @@ class Budget:
 
 def check(budget: Budget, device: str) -> str:
     command = ("devices", "--check", "--device", device, "--json")
-    precisions = budget.run(flashover(), *command, share=0.6)["precisions"]
+    precisions = budget.run(binary(), *command, share=0.6)["precisions"]
     return f"{sum(map(len, precisions.values()))} cases agree with the CPU"
 
 
@@ -43,7 +44,7 @@ def train_demo(budget: Budget, device: str) -> str:
     start = time.monotonic()
     with tempfile.TemporaryDirectory() as run:
         place = ("--device", device, "--strict-device", "--out", run, "--json")
-        top1 = budget.run(flashover(), "fit", "--seed", 0, *place, share=0.3)["best_top1"]
+        top1 = budget.run(binary(), "fit", "--seed", 0, *place, share=0.3)["best_top1"]
     if top1 < DEMO_ACCURACY:
         raise RuntimeError(f"only {top1:.1f}%")
     return f"{top1:.1f}% in {time.monotonic() - start:.0f} s, with tuning"
@@ -55,7 +56,7 @@ def time_steps(
     shape = ("--batch-size", options.batch_size, "--image-size", options.image_size)
     work = ("--arch", arch, "--precision", precision, *shape)
     place = ("--device", options.device, "--strict-device", "--json")
-    result = budget.run(flashover(), "bench", "train", *work, *place, share=share)
+    result = budget.run(binary(), "bench", "train", *work, *place, share=share)
     ours = options.batch_size / result["step_ms"]["median"] * 1e3
     if not importlib.util.find_spec("torchvision"):
         return f"{ours:.0f} img/s; PyTorch is not installed"
@@ -103,7 +104,7 @@ def main() -> None:
     options = parser.parse_args()
 
     budget = Budget(options.minutes)
-    gpus = budget.run(flashover(), "devices", "--json")["devices"][1:]
+    gpus = budget.run(binary(), "devices", "--json")["devices"][1:]
     chosen = [g for g in gpus if (g["name"] == options.device if options.device else g["default"])]
     if not chosen:
         raise SystemExit(f"no such GPU; this binary sees {[gpu['name'] for gpu in gpus]}")

@@ -19,6 +19,7 @@ fn capped(sandbox: &Sandbox, line: &str) -> Outcome {
     let mut shell = Command::new("sh");
     let script = "ulimit -c 0 && ulimit -v 524288 && ulimit -t 20 && exec \"$@\"";
     shell.args(["-c", script, "sh", env!("CARGO_BIN_EXE_flashover")]);
+    shell.envs([crate::support::NO_CARDS]);
     shell.args(line.split_whitespace());
     // Each thread takes address space, whatever it does.
     shell

@@ -41,7 +41,10 @@ impl Task for Mean {
 }
 
 fn run(arguments: &[&str]) -> ExitCode {
-    let arguments = ["mean"].iter().chain(arguments).chain(&["--no-progress"]);
+    let arguments = ["mean"]
+        .iter()
+        .chain(arguments)
+        .chain(&["--no-progress", "--device=cpu"]);
     cli::run_from(arguments, |options: Options, device| {
         let value = Param::from_tensor(Tensor::zeros([options.width], device));
         let loader = Loader::builder(vec![options.target]).build();

@@ -233,6 +233,7 @@ fn processes_under_mpirun_train_as_one_does() {
     let mut mpirun = std::process::Command::new("mpirun");
     mpirun.args("--allow-run-as-root --oversubscribe --bind-to none -n 2".split(' '));
     mpirun
+        .envs([crate::support::NO_CARDS])
         .arg(env!("CARGO_BIN_EXE_flashover"))
         .args(line.split_whitespace());
     // Open MPI's launchers race to make a folder that they share.

@@ -20,6 +20,9 @@ pub const TINY: &str = "fit data --arch smallnet --image-size 8 -b 4 --seed 1 --
 /// The options of a quick run on any folder.
 pub const SMALL: &str = "--arch smallnet --image-size 8 -b 8 --seed 1 --threads 1";
 
+/// Keeps `auto` on the CPU, whose runs repeat bit for bit.
+pub const NO_CARDS: (&str, &str) = ("CUDA_VISIBLE_DEVICES", "-1");
+
 pub struct Sandbox(TempDir);
 
 pub struct Outcome {
@@ -105,6 +108,7 @@ impl Sandbox {
     pub fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_flashover"));
         command.args(line.split_whitespace()).current_dir(&self.0);
+        command.envs([NO_CARDS]);
         command
     }
 
