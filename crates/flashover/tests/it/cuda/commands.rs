@@ -131,16 +131,13 @@ fn every_command_gives_the_cpus_results_and_checkpoints_move_both_ways() {
     };
     assert_near(&features("card.npy"), &features("cpu.npy"));
 
-    for work in ["train", "infer"] {
+    for (work, op) in [("train", "conv_backward"), ("infer", "conv_norm")] {
         let line = format!(
             "bench {work} -a smallnet --image-size 8 -b 4 --bench-iterations 2 --profiler ops"
         );
         let result = json(&sandbox, &line);
         assert_eq!(result["device"], "cuda:0");
-        assert!(
-            result["profile"].to_string().contains("\"max_pool\""),
-            "{result}"
-        );
+        assert!(result["profile"].to_string().contains(op), "{result}");
     }
 }
 
