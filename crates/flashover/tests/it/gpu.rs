@@ -27,7 +27,7 @@ fn device() -> Device {
 }
 
 fn on_gpu() -> String {
-    format!("--device {} --strict-device --drop-last", name())
+    format!("--device {} --strict-device", name())
 }
 
 #[track_caller]
@@ -53,7 +53,10 @@ fn the_gpu_is_listed() {
 
 #[test]
 fn a_tiny_net_learns() {
-    let options = format!("{} --epochs 8 --lr 0.02 --augment none", on_gpu());
+    let options = format!(
+        "{} --drop-last --epochs 8 --lr 0.02 --augment none",
+        on_gpu()
+    );
     let result = Sandbox::new().fit(&options);
     assert_eq!(result["best_top1"], 100.0, "{result}");
 }
@@ -82,7 +85,10 @@ fn a_checkpoint_moves_between_the_gpu_and_the_cpu() {
 #[test]
 fn the_profiler_gives_device_time_and_memory() {
     let sandbox = Sandbox::new();
-    let table = sandbox.ok(&format!("{TINY} {} --epochs 1 --profiler ops", on_gpu()));
+    let table = sandbox.ok(&format!(
+        "{TINY} {} --drop-last --epochs 1 --profiler ops",
+        on_gpu()
+    ));
     let table = table.stdout + &table.stderr;
     for part in ["conv_backward", "batch_norm", "device memory"] {
         assert!(table.contains(part), "no {part} in {table}");
