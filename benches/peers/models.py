@@ -24,6 +24,47 @@ class SmallNet(nn.Module):
         return logits
 
 
+class Airbench(nn.Module):
+    def __init__(self, classes: int) -> None:
+        super().__init__()
+        self.whiten = nn.Conv2d(3, 24, 2)
+        self.whiten.weight.requires_grad = False
+        pairs = pairwise([24, 64, 256, 256])
+        self.stages = nn.Sequential(*(airbench_stage(*pair) for pair in pairs))
+        self.fc = nn.Linear(256, classes, bias=False)
+        nn.init.uniform_(self.fc.weight, -(3**0.5) / 256, 3**0.5 / 256)
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        maps = self.stages(nn.functional.gelu(self.whiten(images)))
+        logits: torch.Tensor = self.fc(nn.functional.adaptive_max_pool2d(maps, 1).flatten(1))
+        return logits
+
+
+def airbench_stage(ins: int, outs: int) -> nn.Module:
+    layers: OrderedDict[str, nn.Module] = OrderedDict()
+    for number, channels in enumerate([ins, outs], start=1):
+        conv = layers[f"conv{number}"] = nn.Conv2d(channels, outs, 3, padding=1, bias=False)
+        nn.init.dirac_(conv.weight.data[:channels])
+        if number == 1:
+            layers["pool"] = nn.MaxPool2d(2)
+        norm = layers[f"bn{number}"] = nn.BatchNorm2d(outs, eps=1e-12, momentum=0.4)
+        norm.weight.requires_grad = False
+        layers[f"gelu{number}"] = nn.GELU()
+    return nn.Sequential(layers)
+
+
+class Logits(nn.Module):
+    """A classifier of transformers, with the output that torchvision's have."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        logits: torch.Tensor = self.model(images).logits
+        return logits
+
+
 def stage(ins: int, outs: int) -> nn.Module:
     layers: OrderedDict[str, nn.Module] = OrderedDict()
     if ins > 3:
@@ -40,6 +81,12 @@ def stage(ins: int, outs: int) -> nn.Module:
 def build(arch: str, classes: int, image_size: int = 224) -> nn.Module:
     if arch == "smallnet":
         return SmallNet(classes)
+    if arch == "airbench":
+        return Airbench(classes)
+    if "/" in arch:
+        from transformers import AutoModelForImageClassification as Auto
+
+        return Logits(Auto.from_pretrained(arch, num_labels=classes))
     options: dict[str, object] = {}
     if arch.startswith("vit_"):
         options["image_size"] = image_size

@@ -1,4 +1,4 @@
-"""Runs Flashover and PyTorch in alternating rounds, and prints the ratios of their speeds.
+"""Runs Flashover and its peers in alternating rounds, and prints the ratios of their speeds.
 
 Each side's figure is the median step of its best round, because a shared machine's speed drifts.
 Results are saved as they come, and speed_report.py turns them into tables and a chart. Linux only.
@@ -25,6 +25,8 @@ from members import MEMBERS
 Json = dict[str, Any]
 
 HEADLINE = ["resnet18", "resnet50", "mobilenet_v2", "densenet121"]
+HUB_SIZE = 224
+RUNTIMES = ["onnxruntime", "openvino"]
 AVX2 = {"FLASHOVER_ISA": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2"}
 
 
@@ -43,7 +45,7 @@ WORKS = {
 }
 
 
-class Torch:
+class Peer:
     """A process of torch_steps.py. It sleeps between its turns, so that it compiles only once."""
 
     def __init__(self, arguments: list[str], env: dict[str, str], stack: ExitStack) -> None:
@@ -88,19 +90,21 @@ class Case:
             f"--threads={options.threads}",
             f"--precision={self.work.precision}",
         ]
-        self.memory_peer: Torch | None = None
-        if options.peer == "plain":
-            self.variants = ["eager"]
-            self.peer = Torch(self.arguments, {}, stack)
-            return
-        self.variants = ["eager", "compiled"]
-        channels_last = [*self.arguments, "--channels-last"]
-        self.peer = Torch([*channels_last, "--variants", *self.variants], KEEP_MEMORY, stack)
-        if name == "train" and options.rounds:
-            self.memory_peer = Torch(channels_last, {}, stack)
+        theirs = [*self.arguments, f"--warmup={self.warmup}"]
+        channels_last = [*theirs, "--channels-last"]
+        is_tuned = options.peer == "tuned"
+        variants = ["eager", "compiled"] if is_tuned else ["eager"]
+        pytorch = Peer([*channels_last, "--variants", *variants], KEEP_MEMORY, stack)
+        self.peers = dict.fromkeys(variants, pytorch)
+        # Each runtime has a process of its own, since it has a pool of threads of its own.
+        for runtime in RUNTIMES if is_tuned and self.work.mode == "infer" else []:
+            self.peers[runtime] = Peer([*theirs, "--variants", runtime], KEEP_MEMORY, stack)
+        has_memory_peer = is_tuned and name == "train" and options.rounds
+        self.memory_peer = Peer(channels_last, {}, stack) if has_memory_peer else None
 
     def wait_until_warm(self) -> None:
-        self.version = self.peer.answer()["torch"]
+        for peer in set(self.peers.values()):
+            self.version = peer.answer()["torch"]
         self.peer_peak = None
         if self.memory_peer:
             self.memory_peer.answer()
@@ -115,7 +119,7 @@ class Case:
 
     def sides(self, photos: Path | None) -> dict[str, Callable[[], Json]]:
         sides: dict[str, Callable[[], Json]] = {"flashover": self.ours}
-        sides |= {name: partial(self.peer.time, name, self.steps) for name in self.variants}
+        sides |= {name: partial(peer.time, name, self.steps) for name, peer in self.peers.items()}
         if self.options.scaling and self.name in ["train", "infer-1"]:
             sides["one thread"] = partial(self.ours, "--threads=1")
         if self.name == "train" and self.arch in self.options.closer_look:
@@ -140,8 +144,8 @@ class Case:
             "torch": self.version,
             "peer": self.options.peer,
             "step_ms": {side: [it[side]["step_ms"]["median"] for it in rounds] for side in sides},
-            "peak_bytes": {side: peaks[side] for side in sides if side not in self.variants},
-            "peer_peak_bytes": self.peer_peak or peaks["eager"],
+            "peak_bytes": {side: peaks[side] for side in sides if side not in self.peers},
+            "peer_peak_bytes": self.peer_peak,
         }
 
 
@@ -168,15 +172,15 @@ def parse() -> argparse.Namespace:
     add("--arch", nargs="+", default=HEADLINE)
     add("--families", action="store_true", help="a member of each family")
     add("--work", nargs="+", choices=WORKS, help="by default all, but bf16 only on a CPU with BF16")
-    add("--peer", choices=["tuned", "plain"], default="tuned")
+    add("--peer", choices=["tuned", "eager"], default="tuned")
     add("--scaling", action="store_true", help="also time Flashover on one thread")
     add("--closer-look", nargs="+", default=[], metavar="ARCH", help="also in mixed precision")
     add("--photos", type=Path, help="a folder of JPEGs, to train the --closer-look models on too")
-    add("--avx2", action="store_true", help="cap both sides at AVX2")
+    add("--avx2", action="store_true", help="cap all but ONNX Runtime at AVX2")
     add("--batch-size", type=int, default=32)
     add("--threads", type=int, default=len(os.sched_getaffinity(0)))
     add("--rounds", type=int, default=3, help="0 only fills the cache of torch.compile")
-    add("--warmup", type=int, default=2, help="untimed steps each time that Flashover starts")
+    add("--warmup", type=int, default=2, help="untimed steps each time that a side starts")
     add("--steps", type=int, default=3, help="timed steps in a round; ten times that at batch 1")
     add("--out", type=Path, help="a JSON file of results, whose other cases are kept")
     options = parser.parse_args()
@@ -193,7 +197,7 @@ def main() -> None:
     models = run_json(flashover(), "models", "--json")["models"]
     sizes = {model["name"]: model["image_size"] for model in models}
     archs = list(MEMBERS) if options.families else options.arch
-    if unknown := [arch for arch in archs if arch not in sizes]:
+    if unknown := [arch for arch in archs if arch not in sizes and "/" not in arch]:
         raise SystemExit(f"there is no model called {unknown[0]}")
     earlier = speed_report.load(options.out) if options.out and options.out.exists() else []
     results = {(case["arch"], case["work"]): case for case in earlier}
@@ -201,9 +205,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         photos = options.photos and link_classes(options.photos, Path(scratch))
         for arch in archs:
+            size = sizes.get(arch, HUB_SIZE)
             with ExitStack() as stack:
                 # A model's peers all start at once, since compiling keeps only one core busy.
-                cases = [Case(arch, work, sizes[arch], options, stack) for work in options.work]
+                cases = [Case(arch, work, size, options, stack) for work in options.work]
                 for case in cases:
                     case.wait_until_warm()
                 for case in cases if options.rounds else []:

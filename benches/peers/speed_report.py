@@ -17,7 +17,12 @@ TITLES = {
     "infer": "Inference",
     "infer-1": "Inference",
 }
-VARIANTS = ["eager", "compiled"]
+VARIANTS = {
+    "eager": "PyTorch, eager",
+    "compiled": "PyTorch, compiled",
+    "onnxruntime": "ONNX Runtime",
+    "openvino": "OpenVINO",
+}
 
 
 def save(cases: list[Case], path: Path) -> None:
@@ -37,7 +42,7 @@ def speed(case: Case, side: str) -> float:
 
 
 def lead(case: Case) -> float:
-    """Flashover's speed as a multiple of that of PyTorch's faster variant."""
+    """Flashover's speed as a multiple of that of its fastest peer."""
     peers = [speed(case, variant) for variant in VARIANTS if variant in case["step_ms"]]
     return speed(case, "flashover") / max(peers)
 
@@ -70,23 +75,24 @@ def mebibytes(count: int) -> str:
 
 
 def speed_table(cases: list[Case]) -> str:
-    variants = [it for it in VARIANTS if all(it in case["step_ms"] for case in cases)]
+    variants = [it for it in VARIANTS if any(it in case["step_ms"] for case in cases)]
     rows = []
     for group in by_work(cases):
         for case in group:
-            speeds = [f"{speed(case, side):.1f}" for side in ["flashover", *variants]]
+            sides = ["flashover", *variants]
+            speeds = [f"{speed(case, it):.1f}" if it in case["step_ms"] else "" for it in sides]
             work = title(case) if case is group[0] else ""
             rows.append([work, f"`{case['arch']}`", *speeds, f"{lead(case):.2f}×"])
         mean = geometric_mean(map(lead, group))
         rows.append(["", "mean", "", *[""] * len(variants), f"**{mean:.2f}×**"])
-    peers = [f"PyTorch, {variant}" for variant in variants]
+    peers = [VARIANTS[variant] for variant in variants]
     return table(["Work", "Model", "Flashover img/s", *peers, "Flashover is"], rows)
 
 
 def memory_table(cases: list[Case]) -> str:
     rows = []
     for case in cases:
-        if case["work"] == "train":
+        if case["peer_peak_bytes"]:
             ours, theirs = case["peak_bytes"]["flashover"], case["peer_peak_bytes"]
             sizes = [mebibytes(ours), mebibytes(theirs), f"{ours / theirs:.2f}×"]
             rows.append([f"`{case['arch']}`", *sizes])
@@ -121,13 +127,13 @@ def tables(cases: list[Case]) -> str:
 
 
 def chart(cases: list[Case]) -> str:
-    """A panel for each work, with a bar for each model and a line where PyTorch stands."""
+    """A panel for each work, with a bar for each model and a line where the peer stands."""
     groups, archs = by_work(cases), list(dict.fromkeys(case["arch"] for case in cases))
     left, top, panel, row = 112, 78, 216, 26
     bottom = top + row * len(archs)
     width, height = left + panel * len(groups), bottom + 28
     unit = (panel - 56) / (math.ceil(2 * max(map(lead, cases))) / 2)
-    heading = f"Flashover's speed as a multiple of {cases[0]['peer']} PyTorch's"
+    heading = "Flashover's speed as a multiple of its fastest peer's"
 
     def text(x: float, y: float, content: str, attributes: str = "") -> str:
         return f'<text x="{x:.0f}" y="{y:.0f}"{attributes}>{escape(content)}</text>'
@@ -150,7 +156,7 @@ def chart(cases: list[Case]) -> str:
             )
             parts.append(text(x + max(length, unit) + 6, y + 17, f"{lead(case):.2f}×"))
         parts.append(f'<path d="M{x + unit:.1f} {top}V{bottom + 2}" stroke="#1f2328"/>')
-        parts.append(text(x + unit, bottom + 16, "PyTorch", f'{quiet} text-anchor="middle"'))
+        parts.append(text(x + unit, bottom + 16, "peer", f'{quiet} text-anchor="middle"'))
     opening = (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" role="img"'
         f' viewBox="0 0 {width} {height}" font-family="sans-serif" font-size="13" fill="#1f2328">'

@@ -11,7 +11,9 @@ import sys
 import torch
 from models import build
 from torch.nn.parallel import DistributedDataParallel
-from torch_steps import WARMUP_STEPS, milliseconds, stepper
+from torch_steps import milliseconds, stepper
+
+WARMUP_STEPS = 2
 
 
 def main() -> None:
@@ -35,7 +37,7 @@ def main() -> None:
         ddp = DistributedDataParallel(
             model, forward_sync_buffers=False, gradient_as_bucket_view=True
         )
-        steps[variant] = stepper(ddp, variant == "compiled", options)
+        steps[variant] = stepper(ddp, variant, options)
         for _ in range(WARMUP_STEPS):
             steps[variant]()
     print(json.dumps({"torch": torch.__version__}), flush=True)

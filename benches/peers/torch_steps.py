@@ -1,4 +1,4 @@
-"""PyTorch's side of speed.py: a process that warms up once, and then times steps on request.
+"""The peers' side of speed.py: a process that warms up once, and then times steps on request.
 
 It prints a line when it is ready. Each line of input names a variant and a number of steps, and
 the answer has the JSON keys of `flashover bench`.
@@ -16,27 +16,30 @@ from typing import Any
 
 import torch
 from models import build, training_loss
+from runtimes import RUNTIMES, runtime_step
 from torch._inductor import config as inductor
-
-WARMUP_STEPS = 2
 
 
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("mode", choices=["train", "infer"])
     parser.add_argument("--arch", required=True)
-    for option in ["batch-size", "image-size", "threads"]:
+    for option in ["batch-size", "image-size", "threads", "warmup"]:
         parser.add_argument(f"--{option}", type=int, required=True)
     parser.add_argument("--precision", choices=["32", "bf16-mixed"], default="32")
-    parser.add_argument("--variants", nargs="+", choices=["eager", "compiled"], default=["eager"])
+    variants = ["eager", "compiled", *RUNTIMES]
+    parser.add_argument("--variants", nargs="+", choices=variants, default=["eager"])
     parser.add_argument("--channels-last", action="store_true")
     return parser.parse_args()
 
 
 def stepper(
-    model: torch.nn.Module, compiled: bool, options: argparse.Namespace
-) -> Callable[[], None]:
+    model: torch.nn.Module, variant: str, options: argparse.Namespace
+) -> Callable[[], object]:
     images = torch.randn(options.batch_size, 3, options.image_size, options.image_size)
+    if variant in RUNTIMES:
+        return runtime_step(variant, model, images, options.threads)
+    compiled = variant == "compiled"
     labels = torch.randint(1000, (options.batch_size,))
     if options.channels_last:
         model = model.to(memory_format=torch.channels_last)
@@ -59,7 +62,7 @@ def stepper(
     return train if options.mode == "train" else infer
 
 
-def milliseconds(step: Callable[[], None]) -> float:
+def milliseconds(step: Callable[[], object]) -> float:
     start = time.perf_counter()
     step()
     return (time.perf_counter() - start) * 1e3
@@ -74,9 +77,9 @@ def main() -> None:
     model = build(options.arch, 1000, options.image_size).train(training)
     first, *others = options.variants
     models = {first: model} | {variant: copy.deepcopy(model) for variant in others}
-    steps = {name: stepper(twin, name == "compiled", options) for name, twin in models.items()}
+    steps = {name: stepper(twin, name, options) for name, twin in models.items()}
     for step in steps.values():
-        for _ in range(WARMUP_STEPS):
+        for _ in range(options.warmup):
             step()
     print(json.dumps({"torch": torch.__version__}), flush=True)
 
