@@ -43,7 +43,7 @@ def shapes_of(name: str) -> dict[str, torch.Size]:
 
 def main() -> None:
     lines = []
-    for name in [*torchvision.models.list_models(torchvision.models), "smallnet"]:
+    for name in [*torchvision.models.list_models(torchvision.models), "airbench", "smallnet"]:
         shapes = shapes_of(name)
         lines.append(line(name, shapes))
         if name == "inception_v3":

@@ -1,6 +1,7 @@
 """A member of each family, with a small image size that still reaches all of its code."""
 
 MEMBERS = {
+    "airbench": 35,
     "alexnet": 99,
     "convnext_tiny": 67,
     "densenet121": 67,

@@ -103,7 +103,7 @@ def one_pass(arch: str, model: nn.Module, size: int) -> dict[str, Tensor]:
 def main() -> None:
     torch.manual_seed(0)
     TARGET.mkdir(exist_ok=True)
-    names = [*torchvision.models.list_models(torchvision.models), "smallnet"]
+    names = [*torchvision.models.list_models(torchvision.models), "airbench", "smallnet"]
     rows = [f'"{arch}": {json.dumps(layout(arch))}' for arch in names]
     (TARGET / "layouts.json").write_text("{\n" + ",\n".join(rows) + "\n}\n")
     tensors = {

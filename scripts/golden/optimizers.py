@@ -3,9 +3,10 @@
 import json
 from collections.abc import Callable
 from pathlib import Path
+from unittest import mock
 
 import torch
-from torch import Tensor, optim
+from torch import Tensor, nn, optim
 from torch.optim import lr_scheduler as schedules
 
 OUT = Path(__file__).parents[2] / "crates/flashover-nn/tests/golden/optim.json"
@@ -123,10 +124,53 @@ def optimizers() -> dict[str, list[list[float]]]:
     }
 
 
+def waves(*shape: int) -> Tensor:
+    count = torch.Size(shape).numel()
+    return ((torch.arange(count).double() ** 2 + count).sin() / 2).float().reshape(shape)
+
+
+def muon(renormalized: bool) -> dict[str, list[float]]:
+    """The weights after five steps, of a wide, a tall and a square matrix, and of a head."""
+    model = nn.Sequential(nn.Conv2d(2, 5, 3), nn.Linear(5, 7), nn.Linear(7, 7), nn.Linear(7, 3))
+    # Muon takes only matrices.
+    filters, *weights = (nn.Parameter(waves(*it.shape)) for it in model.parameters())
+    matrices = [nn.Parameter(filters.detach().flatten(1)), weights[1], weights[3]]
+    rest = [weights[index] for index in [0, 2, 4, 5, 6]]
+    optimizers: list[optim.Optimizer] = [
+        optim.Muon(matrices, 0.02, adjust_lr_fn="match_rms_adamw"),
+        optim.AdamW(rest, 0.02, (0.95, 0.999), weight_decay=0.1),
+    ]
+    if renormalized:
+        optimizers = [
+            optim.Muon(matrices, 0.02, 0, 0.6, ns_steps=3),
+            optim.SGD(rest, 0.02, 0.6, nesterov=True),
+        ]
+        # That undoes Muon's own scale, which the tall matrix alone has.
+        optimizers[0].param_groups[0]["params"] = [matrices[0], matrices[2]]
+        optimizers[0].add_param_group({"params": [matrices[1]], "lr": 0.02 * (5 / 7) ** 0.5})
+    images = waves(12, 5, 5, 2).permute(0, 3, 1, 2)
+    for _ in range(5):
+        x = nn.functional.conv2d(images, matrices[0].view(filters.shape), weights[0])
+        x = nn.functional.gelu(x).mean((2, 3))
+        for weight, bias in [weights[1:3], weights[3:5], weights[5:]]:
+            x = nn.functional.linear(x, weight, bias).tanh()
+        torch.autograd.backward((x * waves(12, 3)).sum())
+        for matrix in matrices if renormalized else []:
+            matrix.data *= len(matrix) ** 0.5 / matrix.data.norm()
+        for optimizer in optimizers:
+            # It would orthogonalize in bf16, whose rounding would hide a mistake.
+            with mock.patch.object(torch, "bfloat16", torch.float32):
+                optimizer.step()
+            optimizer.zero_grad()
+    named = zip(model.state_dict(), [matrices[0], *weights], strict=True)
+    return {name: [round(it, 7) for it in value.flatten().tolist()] for name, value in named}
+
+
 def all_rates() -> dict[str, list[float]]:
     return {
         "constant": rates(lambda o: schedules.ConstantLR(o, 1.0)),
         "constant_warmup": rates(lambda o: warmup(o, 3)),
+        "linear": rates(lambda o: schedules.LinearLR(o, 1.0, 0.0, STEPS), every_step=True),
         "cosine": rates(lambda o: schedules.CosineAnnealingLR(o, STEPS), every_step=True),
         "cosine_warmup": rates(warm_cosine, every_step=True),
         "one_cycle": rates(lambda o: schedules.OneCycleLR(o, 0.1, STEPS), every_step=True),
@@ -138,7 +182,12 @@ def all_rates() -> dict[str, list[float]]:
 
 
 def main() -> None:
-    golden = {"plateau_metric": PLATEAU_METRIC, "weights": optimizers(), "rates": all_rates()}
+    golden = {
+        "plateau_metric": PLATEAU_METRIC,
+        "weights": optimizers(),
+        "rates": all_rates(),
+        "muon": {"plain": muon(False), "renormalized": muon(True)},
+    }
     OUT.write_text(json.dumps(golden, separators=(",", ":")) + "\n")
 
 

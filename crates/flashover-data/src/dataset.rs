@@ -18,6 +18,17 @@ pub trait Dataset: Send + Sync + 'static {
     /// a run repeats whatever the number of workers and wherever it was resumed.
     fn item(&self, index: usize, rng: &mut SampleRng) -> Result<Self::Item, BoxError>;
 
+    /// What a loader calls. Samples that depend on the `epoch`, which counts from 0, override it.
+    fn item_in_epoch(
+        &self,
+        index: usize,
+        epoch: usize,
+        rng: &mut SampleRng,
+    ) -> Result<Self::Item, BoxError> {
+        let _ = epoch;
+        self.item(index, rng)
+    }
+
     /// Whether there are no samples.
     fn is_empty(&self) -> bool {
         self.len() == 0
@@ -45,5 +56,14 @@ impl<D: Dataset + ?Sized> Dataset for Arc<D> {
 
     fn item(&self, index: usize, rng: &mut SampleRng) -> Result<D::Item, BoxError> {
         D::item(self, index, rng)
+    }
+
+    fn item_in_epoch(
+        &self,
+        index: usize,
+        epoch: usize,
+        rng: &mut SampleRng,
+    ) -> Result<D::Item, BoxError> {
+        D::item_in_epoch(self, index, epoch, rng)
     }
 }

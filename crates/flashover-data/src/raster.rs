@@ -129,6 +129,11 @@ impl Image {
             .map(move |row| &mut row[rect.left..rect.right()])
     }
 
+    /// Swaps left and right.
+    pub(crate) fn mirror(&mut self) {
+        (self.rows_mut(Rect::whole(self.size()))).for_each(<[_]>::reverse);
+    }
+
     pub(crate) fn crop(&self, rect: Rect) -> Self {
         let mut pixels = Vec::with_capacity(rect.width * rect.height * 3);
         for row in self.rows(rect) {

@@ -119,12 +119,15 @@ impl Architecture {
         }
     }
 
+    /// The least side from `size` on that it takes.
+    pub fn next_size(&self, size: usize) -> usize {
+        (size.max(self.family.least_size)).next_multiple_of(self.family.size_step)
+    }
+
     /// The same architecture for images of another side. The weights of torchvision's ViTs
     /// depend on it.
     pub fn with_image_size(self, size: usize) -> Result<Self, UnfitImageSize> {
-        let next = size
-            .max(self.family.least_size)
-            .next_multiple_of(self.family.size_step);
+        let next = self.next_size(size);
         if next != size {
             return Err(UnfitImageSize {
                 name: self.name,

@@ -121,8 +121,7 @@ impl Model {
     /// From normalised `[N, H, W, 3]` images to `[N, classes]` logits.
     ///
     /// # Panics
-    /// On images of a size that the architecture [refuses](crate::Architecture::with_image_size),
-    /// and in torchvision's ViTs on any other size than the one that they were built for.
+    /// On images of a size that the architecture [refuses](crate::Architecture::with_image_size).
     #[track_caller]
     pub fn forward(&self, images: Tensor<4>) -> Tensor<2> {
         expect(self.outputs(Value::input(images)).logits.evaluate())

@@ -60,7 +60,7 @@ pub mod prelude {
     pub use flashover_nn::layers::{BatchNorm2d, Conv2d, Dropout, LayerNorm, Linear, MaxPool2d};
     pub use flashover_nn::ops::cross_entropy;
     pub use flashover_nn::optim::{
-        Adam, AdamW, Lbfgs, Monitor, Optimizer, Optimizers, RmsProp, Schedule, Sgd,
+        Adam, AdamW, Lbfgs, Monitor, Muon, Optimizer, Optimizers, RmsProp, Schedule, Sgd,
     };
     pub use flashover_nn::random;
     pub use flashover_profile::Profiler;

@@ -1,5 +1,6 @@
 //! The settings of an image loader.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use super::cache::Kept;
@@ -7,7 +8,7 @@ use super::mix::Mixer;
 use super::reader::{Opener, Reader, Warn};
 use super::{Cache, Images, OnBadImage, PixelBatch};
 use crate::host::cores;
-use crate::{BoxTransform, Decoding, Error, Loader, Result};
+use crate::{BoxTransform, Decoding, Error, Loader, Result, Transform};
 
 /// The settings of a loader of [`Images`]; [`build`](Self::build) finishes it.
 #[must_use]
@@ -16,6 +17,7 @@ pub struct ImageLoaderBuilder {
     training: bool,
     batch_size: usize,
     shuffle: bool,
+    alternates_flips: bool,
     drop_last: bool,
     workers: usize,
     cache: Cache,
@@ -31,11 +33,13 @@ impl ImageLoaderBuilder {
             opener: Opener {
                 images,
                 transform,
+                earlier: BTreeMap::new(),
                 decoding: Decoding::default(),
             },
             training,
             batch_size: 32,
             shuffle: training,
+            alternates_flips: false,
             drop_last: false,
             workers: cores(),
             cache: Cache::default(),
@@ -55,6 +59,22 @@ impl ImageLoaderBuilder {
     /// Whether each epoch has an order of its own.
     pub fn shuffle(self, shuffle: bool) -> Self {
         Self { shuffle, ..self }
+    }
+
+    /// Uses `transform` in place of the loader's own in the epochs before `end`, as progressive
+    /// resizing does. Of several, the one that ends first goes first.
+    pub fn until_epoch(mut self, end: usize, transform: impl Transform) -> Self {
+        self.opener.earlier.insert(end, Box::new(transform));
+        self
+    }
+
+    /// Whether each image is mirrored in every other epoch, after its transform, which should not
+    /// flip. Two epochs then show both forms of every image, where random flips do so for half.
+    pub fn alternate_flips(self, alternates_flips: bool) -> Self {
+        Self {
+            alternates_flips,
+            ..self
+        }
     }
 
     /// Whether a last batch that is not full is left out.
@@ -129,6 +149,7 @@ impl ImageLoaderBuilder {
             opener: self.opener,
             on_bad_image: self.on_bad_image,
             replace_skipped: self.training,
+            alternates_flips: self.alternates_flips,
             warn: self.warn,
         };
         let loader = Loader::builder(reader)

@@ -77,7 +77,7 @@ impl Kept {
             return Err(Error::bad_input(cause).help("use `--cache auto` or `--cache none`"));
         }
         let indices = 0..opener.images.len();
-        let slots = if opener.transform.is_random() {
+        let slots = if opener.varies() {
             Slots::Sources(indices.map(|_| OnceLock::new()).collect())
         } else {
             Slots::Results(indices.map(|_| OnceLock::new()).collect())
@@ -88,14 +88,20 @@ impl Kept {
         }))
     }
 
-    pub fn read(&self, index: usize, opener: &Opener, rng: &mut SampleRng) -> Result<Image> {
+    pub fn read(
+        &self,
+        index: usize,
+        opener: &Opener,
+        epoch: usize,
+        rng: &mut SampleRng,
+    ) -> Result<Image> {
         let item = opener.images.samples[index].item;
         match &self.slots {
             Slots::Results(slots) => {
                 if let Some(image) = slots[index].get() {
                     return Ok(image.clone());
                 }
-                let image = opener.read(item, rng)?;
+                let image = opener.read(item, epoch, rng)?;
                 if self.reserve(image.size()) {
                     slots[index].get_or_init(|| image.clone());
                 }
@@ -110,7 +116,7 @@ impl Kept {
                         levels,
                         file,
                     };
-                    opener.transform.apply_lazy(LazyImage(&source), rng)
+                    opener.transform(epoch).apply_lazy(LazyImage(&source), rng)
                 };
                 if let Some(levels) = slots[index].get() {
                     return transform(levels, None);
@@ -185,13 +191,13 @@ fn bytes([width, height]: [usize; 2]) -> u64 {
 /// The bytes that a full cache would hold, judged by a few images.
 fn estimate(opener: &Opener) -> u64 {
     let images = &opener.images;
-    let sizes: Vec<_> = if opener.transform.is_random() {
+    let sizes: Vec<_> = if opener.varies() {
         images
             .spread()
             .filter_map(|item| images.store.size(item))
             .collect()
     } else {
-        let read = |item| opener.read(item, &mut SampleRng::seed_from_u64(0)).ok();
+        let read = |item| opener.read(item, 0, &mut SampleRng::seed_from_u64(0)).ok();
         images
             .spread()
             .filter_map(read)

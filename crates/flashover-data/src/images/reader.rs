@@ -1,11 +1,14 @@
 //! Reading one sample, and what a bad image leads to.
 
+use std::collections::BTreeMap;
+
 use rand::RngExt;
 
 use super::Images;
 use super::batch::Labelled;
 use super::cache::Kept;
 use crate::choice::choice;
+use crate::random::stable_hash;
 use crate::{
     BoxError, BoxTransform, Dataset, Decoding, Error, Image, LazyImage, Result, SampleRng,
 };
@@ -28,13 +31,25 @@ pub(super) type Warn = Box<dyn Fn(&str) + Send + Sync>;
 pub(super) struct Opener {
     pub images: Images,
     pub transform: BoxTransform,
+    /// Those that take its place before an epoch, by that epoch.
+    pub earlier: BTreeMap<usize, BoxTransform>,
     pub decoding: Decoding,
 }
 
 impl Opener {
-    pub fn read(&self, item: usize, rng: &mut SampleRng) -> Result<Image> {
+    pub fn transform(&self, epoch: usize) -> &BoxTransform {
+        let earlier = self.earlier.range(epoch + 1..).next();
+        earlier.map_or(&self.transform, |(_, transform)| transform)
+    }
+
+    /// Whether an image can give different results.
+    pub fn varies(&self) -> bool {
+        self.transform.is_random() || !self.earlier.is_empty()
+    }
+
+    pub fn read(&self, item: usize, epoch: usize, rng: &mut SampleRng) -> Result<Image> {
         self.images.store.open(item, self.decoding, |source| {
-            self.transform.apply_lazy(LazyImage(source), rng)
+            self.transform(epoch).apply_lazy(LazyImage(source), rng)
         })
     }
 }
@@ -44,21 +59,26 @@ pub(super) struct Reader {
     pub kept: Option<Kept>,
     pub on_bad_image: OnBadImage,
     pub replace_skipped: bool,
+    pub alternates_flips: bool,
     pub warn: Warn,
 }
 
 impl Reader {
     /// The image and its label, or `None` if it is skipped.
-    fn read(&self, index: usize, mut rng: SampleRng) -> Result<Option<Labelled>> {
+    fn read(&self, index: usize, epoch: usize, mut rng: SampleRng) -> Result<Option<Labelled>> {
         let images = &self.opener.images;
         let sample = images.samples[index];
         let label = sample.label;
         let image = match &self.kept {
-            Some(kept) => kept.read(index, &self.opener, &mut rng),
-            None => self.opener.read(sample.item, &mut rng),
+            Some(kept) => kept.read(index, &self.opener, epoch, &mut rng),
+            None => self.opener.read(sample.item, epoch, &mut rng),
         };
         let error = match image {
-            Ok(image) => {
+            Ok(mut image) => {
+                let phase = || stable_hash((index as u64).to_le_bytes()) % 2;
+                if self.alternates_flips && phase() == epoch as u64 % 2 {
+                    image.mirror();
+                }
                 return Ok(Some(Labelled {
                     image,
                     label,
@@ -98,13 +118,22 @@ impl Dataset for Reader {
     }
 
     fn item(&self, index: usize, rng: &mut SampleRng) -> Result<Self::Item, BoxError> {
-        let sample = self.read(index, rng.clone())?;
+        self.item_in_epoch(index, 0, rng)
+    }
+
+    fn item_in_epoch(
+        &self,
+        index: usize,
+        epoch: usize,
+        rng: &mut SampleRng,
+    ) -> Result<Self::Item, BoxError> {
+        let sample = self.read(index, epoch, rng.clone())?;
         if sample.is_some() || !self.replace_skipped {
             return Ok(sample);
         }
         let start = rng.random_range(0..self.len());
         for other in (start..self.len()).chain(0..start) {
-            if let Some(sample) = self.read(other, rng.clone())? {
+            if let Some(sample) = self.read(other, epoch, rng.clone())? {
                 return Ok(Some(sample));
             }
         }

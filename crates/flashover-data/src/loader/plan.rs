@@ -54,7 +54,11 @@ impl<D: Dataset, B> Plan<D, B> {
         let index = self.indices[turn];
         let mut rng = generator(Stream::Sample, self.pass.seed, self.pass.epoch, index);
         guarded(
-            || self.recipe.dataset.item(index, &mut rng),
+            || {
+                self.recipe
+                    .dataset
+                    .item_in_epoch(index, self.pass.epoch, &mut rng)
+            },
             || format!("reading sample {index}"),
         )
     }

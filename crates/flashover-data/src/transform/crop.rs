@@ -192,3 +192,43 @@ impl Transform for PadCrop {
         Ok(moved)
     }
 }
+
+/// Like [`PadCrop`], but pads with the image's own reflection about its edge.
+#[derive(Clone, Copy, Debug)]
+pub struct ReflectCrop {
+    padding: usize,
+}
+
+impl ReflectCrop {
+    /// Moves the image by up to `padding` pixels each way.
+    pub fn new(padding: usize) -> Self {
+        Self { padding }
+    }
+
+    /// For each of `len` places along an axis, the one `shift` later, reflected at the ends.
+    #[doc(hidden)]
+    pub fn places(len: usize, shift: isize) -> impl Iterator<Item = usize> {
+        let period = (2 * len.saturating_sub(1)).max(1);
+        (0..len).map(move |place| {
+            let place = (place.cast_signed() + shift).unsigned_abs() % period;
+            place.min(period - place)
+        })
+    }
+}
+
+impl Transform for ReflectCrop {
+    fn apply(&self, image: Image, rng: &mut SampleRng) -> Result<Image> {
+        let [columns, rows] = image.size().map(|len| {
+            let shift = rng
+                .random_range(0..=2 * self.padding)
+                .wrapping_sub(self.padding);
+            Vec::from_iter(Self::places(len, shift.cast_signed()))
+        });
+        let mut moved = Image::black(image.size());
+        for (to, row) in moved.rows_mut(Rect::whole(image.size())).zip(rows) {
+            let from = &image.rgb()[row * image.width()..];
+            (to.iter_mut().zip(&columns)).for_each(|(to, &column)| *to = from[column]);
+        }
+        Ok(moved)
+    }
+}

@@ -3,7 +3,7 @@
 use rand::RngExt;
 
 use super::Transform;
-use crate::{Image, Rect, Result, SampleRng};
+use crate::{Image, Result, SampleRng};
 
 /// Swaps left and right in some of the images.
 #[derive(Clone, Copy, Debug)]
@@ -33,9 +33,7 @@ impl Default for HorizontalFlip {
 impl Transform for HorizontalFlip {
     fn apply(&self, mut image: Image, rng: &mut SampleRng) -> Result<Image> {
         if rng.random::<f64>() < self.probability {
-            image
-                .rows_mut(Rect::whole(image.size()))
-                .for_each(<[_]>::reverse);
+            image.mirror();
         }
         Ok(image)
     }

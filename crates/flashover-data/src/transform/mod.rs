@@ -23,7 +23,7 @@ mod trivial;
 use rand::RngExt;
 
 use crate::{Image, LazyImage, Result, SampleRng};
-pub use crop::{PadCrop, RandomResizedCrop, ResizeCenterCrop};
+pub use crop::{PadCrop, RandomResizedCrop, ReflectCrop, ResizeCenterCrop};
 pub use erase::RandomErasing;
 pub use flip::HorizontalFlip;
 pub use presets::{Augment, Preprocessing};

@@ -1,8 +1,8 @@
 //! The usual chains of transforms.
 
 use super::{
-    BoxTransform, HorizontalFlip, PadCrop, RandomErasing, RandomResizedCrop, ResizeCenterCrop,
-    Transform, TrivialAugment,
+    BoxTransform, HorizontalFlip, PadCrop, RandomErasing, RandomResizedCrop, ReflectCrop,
+    ResizeCenterCrop, Transform, TrivialAugment,
 };
 use crate::Interpolation;
 use crate::choice::choice;
@@ -14,7 +14,9 @@ choice! {
         Imagenet = "imagenet",
         /// The evaluation transform, a shift by up to an eighth of the side, and a flip.
         Cifar = "cifar",
-        /// Whichever of those two suits the images, then TrivialAugment and random erasing.
+        /// Likewise by up to a sixteenth, with reflected edges in place of black ones.
+        Shift = "shift",
+        /// Whichever of the first two suits the images, then TrivialAugment and random erasing.
         Modern = "modern",
         /// A random resized crop of half the area or more, and no flip, which could change a class.
         Light = "light",
@@ -41,6 +43,7 @@ pub struct Preprocessing {
     resize: usize,
     interpolation: Interpolation,
     stretches: bool,
+    flip: HorizontalFlip,
     erasing: RandomErasing,
 }
 
@@ -52,6 +55,7 @@ impl Preprocessing {
             resize,
             interpolation: Interpolation::default(),
             stretches: false,
+            flip: HorizontalFlip::new(),
             erasing: RandomErasing::new(0.1),
         }
     }
@@ -67,6 +71,12 @@ impl Preprocessing {
     /// Whether evaluation makes both sides `resize` long, whatever the image's proportions.
     pub fn stretch(self, stretches: bool) -> Self {
         Self { stretches, ..self }
+    }
+
+    /// Whether the training transforms that flip at random do so (they do).
+    pub fn flips(self, flips: bool) -> Self {
+        let flip = self.flip.probability(if flips { 0.5 } else { 0.0 });
+        Self { flip, ..self }
     }
 
     /// The mean that normalisation subtracts, from 0 to 1. Random erasing paints with it.
@@ -89,11 +99,15 @@ impl Preprocessing {
         match augment {
             Augment::Imagenet => RandomResizedCrop::new(self.size)
                 .interpolation(self.interpolation)
-                .then(HorizontalFlip::new()),
+                .then(self.flip),
             Augment::Cifar => self
                 .evaluation()
                 .then(PadCrop::new(self.size.div_ceil(8)))
-                .then(HorizontalFlip::new()),
+                .then(self.flip),
+            Augment::Shift => self
+                .evaluation()
+                .then(ReflectCrop::new(self.size.div_ceil(16)))
+                .then(self.flip),
             Augment::Modern => self
                 .training(Augment::for_size(native_size), native_size)
                 .then(TrivialAugment::new())

@@ -327,3 +327,33 @@ fn label_smoothing_spreads_its_share_over_all_classes() {
     let batch = PixelBatch::new(vec![0; 3], [1, 1, 1, 3], vec![2]).unwrap();
     assert_eq!(batch.targets(4, 0.5), [0.125, 0.125, 0.625, 0.125]);
 }
+
+#[test]
+fn earlier_transforms_serve_until_their_epochs_whatever_the_cache() {
+    let crop = |side| Preprocessing::new(side, side).evaluation();
+    let tree = mixed_files();
+    let [kept, read] = [Cache::Memory, Cache::None].map(|cache| {
+        let loader = tree.train().training_loader(crop(9)).cache(cache);
+        let loader = loader.until_epoch(3, crop(6)).until_epoch(1, crop(4));
+        let loader = loader.build().unwrap();
+        Vec::from_iter((0..5).flat_map(|index| epoch(&loader, index)))
+    });
+    assert!(kept.iter().map(|it| it.shape()[1]).eq([4, 6, 6, 9, 9]));
+    assert_eq!(kept, read);
+}
+
+#[test]
+fn alternating_flips_show_both_forms_of_each_image_in_two_epochs() {
+    let (tree, image) = (Tree::new(), paint(2, 1, |x, _| [100 * x as u8; 3]));
+    for n in 0..40 {
+        tree.write(&format!("a/{n}.png"), encode(&image, ImageFormat::Png));
+    }
+    let loader = tree.train().training_loader(unchanged).shuffle(false);
+    let loader = loader.batch_size(40).alternate_flips(true).build().unwrap();
+    let [first, second, third] = [0, 1, 2].map(|index| {
+        let images = unstack(&epoch(&loader, index)[0]);
+        Vec::from_iter(images.iter().map(|it| *it != image))
+    });
+    assert!(first.iter().zip(&second).all(|(a, b)| a != b) && first == third);
+    assert!((10..30).contains(&first.iter().filter(|&&it| it).count()));
+}

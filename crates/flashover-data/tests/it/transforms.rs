@@ -221,3 +221,26 @@ proptest! {
         assert_eq!((result.width(), result.height()), (size, size));
     }
 }
+
+#[test]
+fn a_reflected_crop_takes_every_shift_and_mirrors_about_the_edge() {
+    let crops = (0..400).map(|seed| ReflectCrop::new(2).apply(grid(5), &mut rng(seed)).unwrap());
+    let diagonals: BTreeSet<_> = crops
+        .map(|crop| [0, 1].map(|axis| [0, 1, 2, 3, 4].map(|at| pixel(&crop, at, at)[axis])))
+        .collect();
+    let lines = [
+        [2, 1, 0, 1, 2],
+        [1, 0, 1, 2, 3],
+        [0, 1, 2, 3, 4],
+        [1, 2, 3, 4, 3],
+        [2, 3, 4, 3, 2],
+    ];
+    assert_eq!(
+        diagonals,
+        lines.iter().flat_map(|&x| lines.map(|y| [x, y])).collect()
+    );
+    assert_eq!(
+        ReflectCrop::new(9).apply(grid(1), &mut rng(0)).unwrap(),
+        grid(1)
+    );
+}

@@ -1,6 +1,7 @@
 //! One file a family. Each lists its variants, and builds them with torchvision's names from the
 //! public layers alone.
 
+mod airbench;
 mod alexnet;
 mod convnext;
 mod densenet;
@@ -21,6 +22,7 @@ mod vit;
 
 /// The variants of each family.
 pub(crate) const FAMILIES: &[&[crate::Architecture]] = &[
+    airbench::VARIANTS,
     alexnet::VARIANTS,
     convnext::VARIANTS,
     densenet::VARIANTS,

@@ -137,6 +137,8 @@ impl Forward for CosineAttention {
 struct Projection {
     weight: Param<Tensor<2>>,
     bias: Option<Param<Tensor<1>>>,
+    #[module(skip)]
+    packed: PackedWeight,
 }
 
 impl Forward for Projection {
@@ -144,7 +146,7 @@ impl Forward for Projection {
         let [channels, _] = self.weight.dims();
         let bias = self.bias.as_ref().map(Param::val);
         let bias = bias.map(|bias| x.lift(bias.slice_fill(channels..2 * channels, 0.0)));
-        x.linear(&x.parameter(&self.weight), bias.as_ref())
+        (self.packed).linear(&x, &x.parameter(&self.weight), bias.as_ref())
     }
 }
 
@@ -247,7 +249,11 @@ fn attention(make: Layers, version: Version, channels: usize, is_shifted: bool) 
         logit_scale: make.filled([heads, 1, 1], 10f32.ln()),
         relative_coords_table: Buffer::new(offsets.without_autodiff()),
         relative_position_index,
-        qkv: Projection { weight, bias },
+        qkv: Projection {
+            weight,
+            bias,
+            packed: PackedWeight::default(),
+        },
         cpb_mlp: (
             make.linear(2, 512),
             None,

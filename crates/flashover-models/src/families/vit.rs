@@ -1,7 +1,9 @@
 //! Vision Transformer (Dosovitskiy et al., 2020). Its weights depend on the image size.
 
+use flashover_nn::graph::Filter;
+
 use crate::parts::prelude::*;
-use crate::parts::tokens::{class_token, patch_map, with_class_token};
+use crate::parts::tokens::{class_token, patch_map, resampled, with_class_token};
 
 const FAMILY: Family = Family::new("vit", &["heads.head"]);
 
@@ -38,7 +40,8 @@ impl Network for Vit {
     fn forward(&self, images: Value) -> Outputs {
         let (patches, encoder) = (images.apply(&self.conv_proj), &self.encoder);
         let tokens = with_class_token(&patches, &self.class_token);
-        let tokens = (tokens + images.parameter(&encoder.pos_embedding)).apply(&encoder.layers);
+        let positions = resampled(&encoder.pos_embedding, &patches, Filter::Bicubic);
+        let tokens = (tokens + positions).apply(&encoder.layers);
         let features = class_token(&tokens).apply(&encoder.ln);
         let logits = features.apply(&self.heads);
         Outputs::new(
@@ -72,6 +75,8 @@ impl Forward for Block {
 struct MultiheadAttention {
     in_proj_weight: Param<Tensor<2>>,
     in_proj_bias: Option<Param<Tensor<1>>>,
+    #[module(skip)]
+    packed: PackedWeight,
     attention: Attention,
     out_proj: Linear,
 }
@@ -79,7 +84,7 @@ struct MultiheadAttention {
 impl Forward for MultiheadAttention {
     fn forward(&self, x: Value) -> Value {
         let bias = self.in_proj_bias.as_ref().map(|bias| x.parameter(bias));
-        let qkv = x.linear(&x.parameter(&self.in_proj_weight), bias.as_ref());
+        let qkv = (self.packed).linear(&x, &x.parameter(&self.in_proj_weight), bias.as_ref());
         qkv.apply(&self.attention).apply(&self.out_proj)
     }
 }
@@ -98,6 +103,7 @@ fn vit(spec: Spec, patch: usize, [depth, heads, channels]: [usize; 3]) -> Model 
             self_attention: MultiheadAttention {
                 in_proj_weight,
                 in_proj_bias,
+                packed: PackedWeight::default(),
                 attention: Attention::new(heads),
                 out_proj: make.linear(channels, channels),
             },

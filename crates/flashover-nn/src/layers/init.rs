@@ -26,6 +26,9 @@ pub enum Init {
     Normal(f32),
     /// Uniform within plus and minus this bound.
     Uniform(f32),
+    /// The first outputs copy the inputs, from the middle of a convolution's kernel, and any
+    /// further ones are drawn by default: PyTorch's `dirac_` on as many outputs as there are inputs.
+    Identity,
     /// All zeros.
     Zeros,
 }
@@ -58,10 +61,27 @@ impl Init {
             Self::XavierUniform => uniform((6.0 / (fan_in + fan_out)).sqrt()),
             Self::Normal(std) => normal(std),
             Self::Uniform(bound) => uniform(bound),
+            Self::Identity => with_identity(uniform(fan_in.sqrt().recip()), &shape),
             Self::Zeros => vec![0.0; len],
         };
         Param::from_data(TensorData::new(values, shape), device)
     }
+}
+
+/// The axes of `shape` are those of a kernel, if any, then the inputs and the outputs.
+fn with_identity(mut values: Vec<f32>, shape: &[usize]) -> Vec<f32> {
+    let [ref kernel @ .., ins, outs] = *shape else {
+        return values;
+    };
+    let middle = kernel.iter().fold(0, |tap, len| tap * len + len / 2);
+    for (index, row) in values.chunks_mut(outs).enumerate() {
+        let (tap, input) = (index / ins, index % ins);
+        row[..ins.min(outs)].fill(0.0);
+        if tap == middle && input < outs {
+            row[input] = 1.0;
+        }
+    }
+    values
 }
 
 /// Each run of values has a generator of its own, so that threads do not change them.

@@ -17,7 +17,24 @@ pub struct Linear {
     weight: Param<Tensor<2>>,
     bias: Option<Param<Tensor<1>>>,
     #[module(skip)]
-    prepared: Derived<Prepared>,
+    packed: PackedWeight,
+}
+
+/// A linear map's weight in the layout that the CPU's kernels read. It is made at the first pass
+/// without gradients, and serves until the weight changes. A clone starts empty.
+///
+/// A module that calls [`Value::linear`] infers faster on small batches with one of these, in a
+/// field that is marked `#[module(skip)]`.
+#[derive(Clone, Debug, Default)]
+pub struct PackedWeight(Derived<Prepared>);
+
+impl PackedWeight {
+    /// [`Value::linear`] of `x`.
+    #[track_caller]
+    pub fn linear(&self, x: &Value, weight: &Value, bias: Option<&Value>) -> Value {
+        let op = Op::Linear(Some(State::new(self.0.share())));
+        x.record(op, &[Some(weight), bias])
+    }
 }
 
 /// The options of a [`Linear`], with PyTorch's defaults.
@@ -65,8 +82,7 @@ impl Forward for Linear {
     fn forward(&self, x: Value) -> Value {
         let weight = x.parameter(&self.weight);
         let bias = self.bias.as_ref().map(|bias| x.parameter(bias));
-        let op = Op::Linear(Some(State::new(self.prepared.share())));
-        x.record(op, &[Some(&weight), bias.as_ref()])
+        self.packed.linear(&x, &weight, bias.as_ref())
     }
 }
 
@@ -94,7 +110,7 @@ impl LinearBuilder {
         let (fan_in, fan_out) = (self.inputs, self.outputs);
         let fans = Fans { fan_in, fan_out };
         Linear {
-            prepared: Derived::default(),
+            packed: PackedWeight::default(),
             weight: self
                 .weight_init
                 .draw([fan_in, fan_out], fans, device)

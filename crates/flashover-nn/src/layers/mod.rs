@@ -38,7 +38,7 @@ pub use embedding::{Embedding, EmbeddingBuilder};
 pub use group_norm::{GroupNorm, GroupNormBuilder};
 pub use init::Init;
 pub use layer_norm::{LayerNorm, LayerNormBuilder};
-pub use linear::{Linear, LinearBuilder};
+pub use linear::{Linear, LinearBuilder, PackedWeight};
 pub use norm::{BatchNorm2d, BatchNorm2dBuilder};
 pub use pair::Pair;
 pub use pool::{AdaptiveAvgPool2d, AdaptiveMaxPool2d, AvgPool2d, MaxPool2d, global_average_pool};

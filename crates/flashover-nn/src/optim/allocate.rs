@@ -5,6 +5,7 @@ use std::hint::black_box;
 use rayon::prelude::*;
 
 use super::Optimizer;
+use super::update::VELOCITY;
 use crate::Result;
 use crate::state::{Floats, View, Weights};
 
@@ -17,7 +18,7 @@ impl Optimizer {
     #[doc(hidden)]
     pub fn allocate(&mut self, module: &dyn Weights) -> Result<()> {
         self.check(module)?;
-        let tied = module.tied_names();
+        let (tied, matrices) = (module.tied_names(), self.matrices(module));
         // A buffer without a name is the gradient.
         let mut missing = Vec::new();
         module.read_values(&mut |name, trainable, values| {
@@ -25,8 +26,14 @@ impl Optimizer {
                 return;
             }
             let memory = self.memory.get(name);
-            let buffers = self.rule.buffers(self.rates(name)).iter().copied();
-            let buffers = buffers.filter(|b| memory.is_none_or(|m| !m.buffers.contains_key(b)));
+            let buffers = match matrices.contains_key(name) {
+                true => &[VELOCITY],
+                false => self.rule.buffers(self.rates(name)),
+            };
+            let buffers = buffers
+                .iter()
+                .copied()
+                .filter(|b| memory.is_none_or(|m| !m.buffers.contains_key(b)));
             let gradient = (!self.gradients.0.contains_key(name)).then_some(None);
             let on_gpu = match &values {
                 View::Gpu(tensor) => Some(tensor.clone()),

@@ -17,6 +17,7 @@ pub struct Group {
     pub(super) lr: Option<f64>,
     momentum: Option<f64>,
     weight_decay: Option<f64>,
+    orthogonalizes: Option<bool>,
 }
 
 impl Group {
@@ -52,12 +53,27 @@ impl Group {
         parts.enumerate().map(group).collect()
     }
 
+    /// The weights and biases of the norm layers in `module`, if it has any. They are known by a
+    /// `weight` that is a vector.
+    pub fn norms(module: &dyn Weights) -> Option<Self> {
+        let mut names = HashSet::new();
+        for (name, shape) in module.saved_shapes() {
+            if let (Some(layer), [_]) = (name.strip_suffix("weight"), &shape[..]) {
+                names.extend([format!("{layer}bias"), name.clone()]);
+            }
+        }
+        let is_found = !names.is_empty();
+        let (glob, matcher) = ("norms".into(), Matcher::Names(names));
+        is_found.then(|| Self::of(Selection { glob, matcher }))
+    }
+
     fn of(selection: Selection) -> Self {
         Self {
             selection,
             lr: None,
             momentum: None,
             weight_decay: None,
+            orthogonalizes: None,
         }
     }
 
@@ -82,11 +98,20 @@ impl Group {
         self
     }
 
+    /// Whether [`Muon`](super::Muon) orthogonalizes those that are matrices (it does), or treats
+    /// them as it does vectors.
+    #[must_use]
+    pub fn orthogonalize(mut self, orthogonalizes: bool) -> Self {
+        self.orthogonalizes = Some(orthogonalizes);
+        self
+    }
+
     pub(super) fn apply(&self, rates: Rates) -> Rates {
         Rates {
             lr: self.lr.unwrap_or(rates.lr),
             momentum: self.momentum.unwrap_or(rates.momentum),
             weight_decay: self.weight_decay.unwrap_or(rates.weight_decay),
+            orthogonalizes: self.orthogonalizes.unwrap_or(rates.orthogonalizes),
         }
     }
 }
@@ -94,7 +119,7 @@ impl Group {
 /// A pattern whose faults wait for [`Optimizer::check`](super::Optimizer::check), so that builders need not return results.
 #[derive(Clone, Debug)]
 pub(super) struct Selection {
-    /// The pattern, or the first layer of a list of names.
+    /// The pattern, or what a list of names is called.
     pub glob: String,
     matcher: Matcher,
 }

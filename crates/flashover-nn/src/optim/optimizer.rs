@@ -12,7 +12,8 @@ use super::rules::{Rates, Rule};
 use super::schedule::Plateau;
 use super::update::Memory;
 use super::{
-    Adam, AdamW, Lbfgs, LossScale, Monitor, Optimizers, Progress, RmsProp, Schedule, Sgd, check,
+    Adam, AdamW, Lbfgs, LossScale, Monitor, Muon, Optimizers, Progress, RmsProp, Schedule, Sgd,
+    check,
 };
 use crate::profile::synchronize;
 use crate::state::Weights;
@@ -59,7 +60,7 @@ macro_rules! from_rules {
     )*};
 }
 
-from_rules!(Sgd => Rule::Sgd, Adam => Rule::Adam, AdamW => Rule::from, RmsProp => Rule::RmsProp, Lbfgs => Rule::Lbfgs);
+from_rules!(Sgd => Rule::Sgd, Adam => Rule::Adam, AdamW => Rule::from, RmsProp => Rule::RmsProp, Muon => Rule::Muon, Lbfgs => Rule::Lbfgs);
 
 impl Optimizer {
     fn new(rule: Rule) -> Self {
@@ -237,13 +238,16 @@ impl Optimizer {
         let gpu = (self.gradients.gpu()).or(card.as_ref().map(|_| Device::flex()));
         gpu.iter().for_each(synchronize);
         let _span = flashover_profile::op(|| self.describe_update());
-        let gradients = std::mem::take(&mut self.gradients).0;
+        let mut gradients = std::mem::take(&mut self.gradients).0;
         if let Some(scale) = &mut self.loss_scale {
             if std::mem::take(&mut self.overflowed) {
                 self.skipped_steps += 1;
                 return scale.count_overflow();
             }
             scale.count_good_step();
+        }
+        if let Rule::Muon(muon) = self.rule {
+            self.step_matrices(muon, module, &mut gradients)?;
         }
         match card {
             Some(card) => self.step_on_card(&card, module, &gradients),

@@ -15,6 +15,8 @@ impl Optimizer {
             Rule::Adam(_) => ("adam_update", 14),
             Rule::AdamW(_) => ("adamw_update", 14),
             Rule::RmsProp(_) => ("rmsprop_update", 10),
+            // Its products are ops of their own.
+            Rule::Muon(_) => ("muon_update", 12),
             Rule::Lbfgs(_) => ("lbfgs_update", 0),
         };
         let buffers = self.rule.buffers(self.rule.rates()).len();

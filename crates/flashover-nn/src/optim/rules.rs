@@ -1,6 +1,6 @@
 //! The first-order update rules and their settings.
 
-use super::{Lbfgs, check, check_non_negative, check_share};
+use super::{Lbfgs, Muon, check, check_non_negative, check_share};
 use crate::Result;
 
 /// Defines a builder method for each listed field.
@@ -146,14 +146,17 @@ pub(super) struct Rates {
     /// For Adam, the first beta.
     pub momentum: f64,
     pub weight_decay: f64,
+    /// Whether Muon does so to a matrix.
+    pub orthogonalizes: bool,
 }
 
 impl Rates {
-    fn new(lr: f64, momentum: f64, weight_decay: f64) -> Self {
+    pub(super) fn new(lr: f64, momentum: f64, weight_decay: f64) -> Self {
         Self {
             lr,
             momentum,
             weight_decay,
+            orthogonalizes: true,
         }
     }
 }
@@ -164,6 +167,7 @@ pub(super) enum Rule {
     Adam(Adam),
     AdamW(Adam),
     RmsProp(RmsProp),
+    Muon(Muon),
     Lbfgs(Lbfgs),
 }
 
@@ -180,6 +184,7 @@ impl Rule {
             Self::Adam(_) => "adam",
             Self::AdamW(_) => "adamw",
             Self::RmsProp(_) => "rmsprop",
+            Self::Muon(_) => "muon",
             Self::Lbfgs(_) => "lbfgs",
         }
     }
@@ -189,7 +194,8 @@ impl Rule {
             Self::Sgd(Sgd { rates, .. })
             | Self::Adam(Adam { rates, .. })
             | Self::AdamW(Adam { rates, .. })
-            | Self::RmsProp(RmsProp { rates, .. }) => *rates,
+            | Self::RmsProp(RmsProp { rates, .. })
+            | Self::Muon(Muon { rates, .. }) => *rates,
             Self::Lbfgs(lbfgs) => Rates::new(lbfgs.lr, 0.0, 0.0),
         }
     }
@@ -214,6 +220,13 @@ impl Rule {
             Self::RmsProp(rms) => {
                 check_share("alpha", rms.alpha)?;
                 check_non_negative("eps", rms.eps)
+            }
+            Self::Muon(muon) => {
+                check_share("momentum", rates.momentum)?;
+                check((1..100).contains(&muon.iterations), || {
+                    format!("Muon takes 1 to 99 iterations, not {}", muon.iterations)
+                })?;
+                muon.for_vectors().check(rates)
             }
             Self::Lbfgs(lbfgs) => lbfgs.check(),
         }

@@ -50,6 +50,7 @@ pub struct Schedule {
 #[derive(Clone, Debug)]
 enum Shape {
     Constant,
+    Linear,
     Cosine,
     OneCycle,
     Step {
@@ -106,6 +107,11 @@ impl Schedule {
         Self::new(Shape::Constant)
     }
 
+    /// A straight line down to 0, moving every step: `LinearLR`.
+    pub fn linear() -> Self {
+        Self::new(Shape::Linear)
+    }
+
     /// Half a cosine wave down to 0, moving every step: `CosineAnnealingLR`.
     pub fn cosine() -> Self {
         Self::new(Shape::Cosine)
@@ -156,8 +162,8 @@ impl Schedule {
 
     /// Rises in a straight line over the first `epochs`.
     ///
-    /// Cosine and one-cycle rise every step, and then span the rest of the run. The others rise
-    /// every epoch, and their epochs still count from the start of the run.
+    /// Linear, cosine and one-cycle rise every step, and then span the rest of the run. The others
+    /// rise every epoch, and their epochs still count from the start of the run.
     #[must_use]
     pub fn warmup(mut self, epochs: usize) -> Self {
         self.warmup = epochs;
@@ -204,6 +210,7 @@ impl Schedule {
         let done = (progress.step as f64 - warmup).clamp(0.0, length);
         match &self.shape {
             Shape::Constant => by_epoch(1.0),
+            Shape::Linear => (by_step * (1.0 - done / length), None),
             Shape::Cosine => (by_step * anneal(1.0, 0.0, done / length), None),
             Shape::OneCycle => {
                 let (factor, momentum) = one_cycle(done, length);

@@ -16,7 +16,7 @@ pub(super) struct Memory {
     pub buffers: BTreeMap<&'static str, Floats>,
 }
 
-const VELOCITY: &str = "momentum_buffer";
+pub(super) const VELOCITY: &str = "momentum_buffer";
 const MEAN: &str = "exp_avg";
 const MEAN_SQUARE: &str = "exp_avg_sq";
 const RMS_SQUARE: &str = "square_avg";
@@ -38,11 +38,12 @@ impl Rule {
             (Self::Adam(_) | Self::AdamW(_), _) => &[MEAN, MEAN_SQUARE],
             (Self::RmsProp(_), true) => &[RMS_SQUARE, VELOCITY],
             (Self::RmsProp(_), false) => &[RMS_SQUARE],
+            (Self::Muon(muon), _) => muon.for_vectors().buffers(rates),
             (Self::Sgd(_), false) | (Self::Lbfgs(_), _) => &[],
         }
     }
 
-    /// Updates one parameter. L-BFGS moves them all together instead.
+    /// Updates one parameter. L-BFGS moves them all together instead, and Muon its matrices.
     pub fn update(&self, rates: Rates, weights: &mut Floats, grads: View, memory: &mut Memory) {
         memory.steps += 1;
         let (kernel, names) = (self.kernel(rates, memory), self.buffers(rates));
@@ -95,6 +96,7 @@ impl Rule {
                 momentum,
                 weight_decay,
             }),
+            Self::Muon(muon) => muon.for_vectors().kernel(rates, memory),
             Self::Lbfgs(_) => unreachable!("L-BFGS has no update for a single parameter"),
         }
     }

@@ -91,7 +91,7 @@ impl Floats {
     }
 
     /// A leaf on `device`, in its graph if it has autodiff.
-    pub(super) fn into_tensor<const D: usize>(
+    pub(crate) fn into_tensor<const D: usize>(
         self,
         shape: Shape,
         device: &Device,
@@ -167,6 +167,18 @@ impl Floats {
         match self {
             Self::Gpu(sum) => *sum = sum.clone() + other.on(&sum.device()),
             _ => kernels::add_scaled(Isa::active(), self.host_mut(), 1.0, &other.read()),
+        }
+    }
+
+    /// Becomes `a` times itself plus `b` times `other`.
+    pub(crate) fn mix(&mut self, [a, b]: [f32; 2], other: View) {
+        match (&mut *self, &other) {
+            (_, View::Card(array)) => self.mix_on(&array.card().clone(), [a, b], other),
+            (Self::Gpu(own), _) => *own = own.clone() * a + other.on(&own.device()) * b,
+            _ => {
+                self.scale(a);
+                kernels::add_scaled(Isa::active(), self.host_mut(), b, &other.read());
+            }
         }
     }
 

@@ -54,6 +54,9 @@ pub trait Erased {
     /// The shape of each tensor in a state dict.
     fn saved_shapes(&self) -> Vec<(String, Vec<usize>)>;
 
+    /// The shape that each float tensor has in memory.
+    fn memory_shapes(&self) -> HashMap<String, Vec<usize>>;
+
     fn to_state_dict(&self) -> StateDict;
 
     /// A line for each chosen tensor of `dict` whose values do not fit the module's type.
@@ -133,6 +136,12 @@ impl<M: Module + 'static> Erased for M {
         convert::shapes(self)
     }
 
+    fn memory_shapes(&self) -> HashMap<String, Vec<usize>> {
+        let mut shapes = MemoryShapes::default();
+        walk::visit(self, &mut shapes);
+        shapes.0
+    }
+
     fn to_state_dict(&self) -> StateDict {
         convert::save(self)
     }
@@ -200,6 +209,15 @@ impl Map for Change<'_> {
             self.changed.insert(param.id, Box::new(param.base()));
         }
         param
+    }
+}
+
+#[derive(Default)]
+struct MemoryShapes(HashMap<String, Vec<usize>>);
+
+impl Visit for MemoryShapes {
+    fn float<const D: usize>(&mut self, name: &str, param: &Param<Tensor<D>>) {
+        self.0.insert(name.into(), param.shape().to_vec());
     }
 }
 

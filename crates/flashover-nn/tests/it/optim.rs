@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 /// A part of what `scripts/golden/optimizers.py` recorded.
-fn golden<T: DeserializeOwned>(pointer: &str) -> T {
+pub fn golden<T: DeserializeOwned>(pointer: &str) -> T {
     let all: Value = serde_json::from_str(include_str!("../golden/optim.json")).unwrap();
     serde_json::from_value(all.pointer(pointer).unwrap().clone()).unwrap()
 }
@@ -160,6 +160,7 @@ fn every_schedule_follows_pytorch_for_20_steps() {
     let schedules = [
         ("constant", Schedule::constant()),
         ("constant_warmup", Schedule::constant().warmup(3)),
+        ("linear", Schedule::linear()),
         ("cosine", Schedule::cosine()),
         ("cosine_warmup", Schedule::cosine().warmup(3)),
         ("one_cycle", Schedule::one_cycle()),

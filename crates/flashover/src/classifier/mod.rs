@@ -17,12 +17,13 @@ mod regression;
 mod scores;
 mod suspects;
 mod tags;
+mod views;
 mod weights;
+mod whitening;
 
 use std::sync::Arc;
 
 use burn::prelude::*;
-use burn::tensor::activation::{log_sigmoid, log_softmax};
 use flashover_data::PixelBatch;
 use flashover_models::Model;
 use flashover_nn::device::computes_on_gpu;
@@ -74,7 +75,7 @@ struct Setup {
     optimizers: Arc<dyn Fn() -> Optimizers + Send + Sync>,
     label_smoothing: f32,
     class_weights: Option<Arc<[f32]>>,
-    averages_mirror: bool,
+    views: views::Views,
     keeps_logits: bool,
     automatic_optimization: bool,
     /// The first stage of a fit, until it is done.
@@ -100,7 +101,7 @@ impl ImageClassifier {
                 optimizers: Arc::new(|| Sgd::new(0.1).momentum(0.9).into()),
                 label_smoothing: 0.0,
                 class_weights: None,
-                averages_mirror: false,
+                views: views::Views::default(),
                 keeps_logits: false,
                 automatic_optimization: true,
                 head_fit: None,
@@ -133,14 +134,6 @@ impl ImageClassifier {
         let weight =
             |class: usize| (each / counts.get(class).map_or(1, |&it| it.max(1)) as f64) as f32;
         self.setup.class_weights = Some((0..self.card().num_classes).map(weight).collect());
-        self
-    }
-
-    /// Test-time augmentation: whether evaluating and predicting average the probabilities of an
-    /// image and its mirror image. The logits are then those of the means.
-    #[must_use]
-    pub fn tta(mut self, on: bool) -> Self {
-        self.setup.averages_mirror = on;
         self
     }
 
@@ -186,31 +179,6 @@ impl ImageClassifier {
         (self.model).features(self.images(batch, device, &Output::default()))
     }
 
-    fn classify(&self, images: Tensor<4>) -> Tensor<2> {
-        if !self.setup.averages_mirror && self.others.is_empty() {
-            return self.model.forward(images);
-        }
-        let mirror = (self.setup.averages_mirror).then(|| images.clone().flip([2]));
-        let mut all = Vec::new();
-        for model in [&self.model].into_iter().chain(&self.others) {
-            let views = [&images].into_iter().chain(&mirror);
-            all.extend(views.map(|view| model.forward(view.clone())));
-        }
-        let log_mean = |log_probabilities: fn(Tensor<2>) -> Tensor<2>| {
-            let terms = all.iter().cloned().map(log_probabilities);
-            // From the larger, so that an unlikely class does not round to a probability of 0.
-            let sum = terms.reduce(|a, b| {
-                let gap = (a.clone() - b.clone()).abs();
-                a.max_pair(b) + gap.neg().exp().log1p()
-            });
-            sum.expect("there is a model") - (all.len() as f32).ln()
-        };
-        match self.card().multi_label {
-            true => log_mean(log_sigmoid) - log_mean(|logits| log_sigmoid(logits.neg())),
-            false => log_mean(|logits| log_softmax(logits, 1)),
-        }
-    }
-
     fn require_one(&self, participle: &str) -> Result<()> {
         match self.others.is_empty() {
             true => Ok(()),
@@ -230,7 +198,7 @@ impl ImageClassifier {
 
     fn step_logits(&self, batch: &PixelBatch, step: &Step) -> Tensor<2> {
         let cache = self.setup.validation_features.as_deref();
-        (self.cached_logits(cache, batch, step))
+        (self.cached_logits(cache.filter(|_| self.has_one_view()), batch, step))
             .unwrap_or_else(|| self.classify(self.images(batch, step.device(), step.uploaded())))
     }
 

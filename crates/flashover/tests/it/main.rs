@@ -33,6 +33,7 @@ mod pretrained;
 mod profiler;
 mod pytorch_files;
 mod ranks;
+mod recipes;
 mod report;
 mod resume;
 mod scores;

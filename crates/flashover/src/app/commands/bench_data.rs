@@ -10,6 +10,7 @@ use serde_json::json;
 
 pub use super::bench::Pipeline as Options;
 use super::report_skipped;
+use crate::app::options::Sizes;
 use crate::app::resolve::{Purpose, Resolved, resolve};
 
 pub fn run(settings: Settings) -> Result<ExitCode> {
@@ -25,9 +26,12 @@ pub fn run(settings: Settings) -> Result<ExitCode> {
     } = resolved;
     let (data, input) = (data.expect("DATA has a default"), card.preprocessing);
     let images = data.split(Split::Train)?;
-    let loader = options
-        .augment
-        .training(&options.loading, &data, &images, &input)?;
+    let loader = options.augment.training(
+        &options.loading,
+        &data,
+        &images,
+        (&input, &Sizes::of(&card)),
+    )?;
     let (warmup, batches) = (options.rounds.bench_warmup, options.rounds.bench_iterations);
     let speed = throughput(&loader, warmup, batches)?;
     report_skipped([&images]);

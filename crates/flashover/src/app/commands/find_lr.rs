@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::{memory, prepare_output, report_skipped};
 use crate::app::options::{
-    AugmentOptions, InputOptions, LoaderOptions, ModelOptions, OptimizerOptions, Source,
+    AugmentOptions, InputOptions, LoaderOptions, ModelOptions, OptimizerOptions, Sizes, Source,
     TableOptions, TuningOptions,
 };
 use crate::app::resolve::{Purpose, RecipeOption, Resolved, resolve};
@@ -86,16 +86,14 @@ pub fn run(mut settings: Settings) -> Result<ExitCode> {
     let machine = options.machine.open(&mut settings)?;
     settings.seed_everything()?;
     let (loading, training) = (&options.loading, &images.training);
-    let loader = (options.augment).training(loading, &data, training, &card.preprocessing)?;
-    let classifier = origin.transfer(card, &machine)?;
+    let (input, sizes) = (card.preprocessing, Sizes::of(&card));
+    let loader = (options.augment).training(loading, &data, training, (&input, &sizes))?;
+    let classifier = origin.for_training(card, &machine, (loading, training))?;
     let classifier = (options.tuning).apply(classifier, &settings, loading, (training, 0))?;
     let classifier = options.optimizer.apply(classifier, Schedule::constant())?;
     memory::advise_on_exhaustion();
-    memory::check_training(
-        &classifier,
-        loading.batch_size.min(training.len()),
-        &machine,
-    )?;
+    let batch = [loading.batch_size.min(training.len()), sizes.last];
+    memory::check_training(&classifier, batch, &machine)?;
 
     let (from, to, steps) = (options.start_lr, options.end_lr, options.lr_steps);
     note(format!(

@@ -29,9 +29,13 @@ pub fn advise_on_exhaustion() {
     });
 }
 
-/// Refuses training on `batch` images a replica if Linux would end the process for it, unannounced.
-pub fn check_training(classifier: &ImageClassifier, batch: usize, machine: &Machine) -> Result<()> {
-    let side = classifier.card().preprocessing.image_size;
+/// Refuses training on `batch` images of this `side` a replica if Linux would end the process for
+/// it, unannounced.
+pub fn check_training(
+    classifier: &ImageClassifier,
+    [batch, side]: [usize; 2],
+    machine: &Machine,
+) -> Result<()> {
     let images = (batch * machine.replicas() / machine.world_size()) as u64;
     let (available, at_most) = (
         available_memory(),

@@ -14,7 +14,7 @@ use clap::Args;
 use serde::Serialize;
 
 use super::{as_text, memory, report_skipped};
-use crate::app::options::{InputOptions, LoaderOptions, ModelOptions, TtaOption};
+use crate::app::options::{InputOptions, LoaderOptions, ModelOptions, TtaOptions};
 use crate::app::resolve::{Purpose, Resolved, measure_range, resolve};
 use crate::profile::{printable, printable_lines};
 
@@ -42,7 +42,7 @@ pub struct Options {
     #[command(flatten)]
     model: ModelOptions,
     #[command(flatten)]
-    tta: TtaOption,
+    tta: TtaOptions,
     #[command(flatten)]
     loading: LoaderOptions,
     #[command(flatten)]
@@ -80,7 +80,7 @@ pub fn run(settings: Settings) -> Result<ExitCode> {
     let loader = options.loading.one_pass(&images, &card.preprocessing)?;
     let machine = options.machine.open_alone()?;
     let (device, _precision) = (machine.device().clone(), machine.precision().enter());
-    let model = origin.load(card, &machine)?.tta(options.tta.tta);
+    let model = options.tta.apply(origin.load(card, &machine)?);
     memory::advise_on_exhaustion();
     let classifier = Classifier::new(&model, &device);
 

@@ -9,7 +9,7 @@ use crate::data::{
 use crate::train::Result;
 use clap::Args;
 
-use super::choice;
+use super::{Sizes, choice};
 
 #[derive(Args)]
 pub struct Source {
@@ -135,6 +135,9 @@ pub struct AugmentOptions {
     /// The training transform [default: imagenet; cifar for images of 64 px or less]
     #[arg(long, value_name = "NAME", value_parser = choice::<Augment>(Augment::NAMES))]
     augment: Option<Augment>,
+    /// Mirror each image in every other epoch, in place of random flips
+    #[arg(long)]
+    alternate_flips: bool,
     /// Blend pairs of images, by shares drawn from Beta(ALPHA, ALPHA); 0 is off
     #[arg(long, value_name = "ALPHA", default_value_t = 0.0, value_parser = value::non_negative)]
     mixup: f64,
@@ -156,13 +159,26 @@ impl AugmentOptions {
         loading: &LoaderOptions,
         data: &ImageData,
         images: &Images,
-        input: &InputFormat,
+        (input, sizes): (&InputFormat, &Sizes),
     ) -> Result<Loader<PixelBatch>> {
-        loading.check_batch(images.len(), input)?;
-        let size = data.native_size();
-        let augment = self.augment.unwrap_or(Augment::for_size(size));
-        let loader = images.training_loader(input.transforms().training(augment, size));
+        let at = |image_size: usize| InputFormat {
+            image_size,
+            resize: (image_size * input.resize / input.image_size).max(1),
+            ..*input
+        };
+        loading.check_batch(images.len(), &at(sizes.last))?;
+        let native_size = data.native_size();
+        let augment = self.augment.unwrap_or(Augment::for_size(native_size));
+        let transform = |side| {
+            let transforms = at(side).transforms().flips(!self.alternate_flips);
+            transforms.training(augment, native_size)
+        };
+        let mut loader = images.training_loader(transform(sizes.last));
+        for &(side, end) in &sizes.earlier {
+            loader = loader.until_epoch(end, transform(side));
+        }
         Ok((loading.configure(loader, input))
+            .alternate_flips(self.alternate_flips)
             .shuffle(self.shuffle)
             .drop_last(self.drop_last)
             .mixup(self.mixup)

@@ -30,7 +30,7 @@ pub struct InputOptions {
     ignore_exif: bool,
 }
 
-fn side(text: &str) -> Result<usize, String> {
+pub(super) fn side(text: &str) -> Result<usize, String> {
     let side = text.parse().ok().filter(|side| (8..=8192).contains(side));
     side.ok_or_else(|| "write a whole number from 8 to 8192".into())
 }

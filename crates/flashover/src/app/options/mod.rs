@@ -4,12 +4,14 @@ mod data;
 mod input;
 mod model;
 mod optimizer;
+mod sizes;
 mod tuning;
 
 pub use data::{AugmentOptions, HostBatchOption, LoaderOptions, Source, TableOptions};
 pub use input::InputOptions;
-pub use model::{ClassesOption, ModelOptions, TtaOption, architecture};
+pub use model::{ClassesOption, ModelOptions, TtaOptions, architecture};
 pub use optimizer::{OptimizerOptions, ScheduleOptions};
+pub use sizes::{SizeOptions, Sizes};
 pub use tuning::TuningOptions;
 
 use std::fmt::Debug;

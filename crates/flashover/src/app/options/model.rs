@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use crate::classifier::{HubModel, Pretrained};
+use crate::classifier::{HubModel, ImageClassifier, Pretrained};
 use crate::models::Architecture;
 use crate::train::{Result, bad_input};
 
@@ -43,12 +43,29 @@ pub struct ClassesOption {
     multi_label: bool,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone, Copy)]
 #[command(next_help_heading = "Model")]
-pub struct TtaOption {
+pub struct TtaOptions {
     /// Average the probabilities of each image and its mirror image, in twice the time
     #[arg(long)]
-    pub tta: bool,
+    tta: bool,
+    /// Also average over the image moved both ways along its diagonal, in three times the time
+    #[arg(long, value_name = "PIXELS", default_value_t = 0)]
+    tta_shift: u16,
+}
+
+impl TtaOptions {
+    pub fn apply(self, classifier: ImageClassifier) -> ImageClassifier {
+        classifier.tta(self.tta).tta_shift(self.tta_shift)
+    }
+
+    /// What sets scores with these views apart from those with others.
+    pub fn id(self) -> String {
+        match (self.tta, self.tta_shift) {
+            (false, 0) => String::new(),
+            (mirrors, shift) => format!(" views {mirrors} {shift}"),
+        }
+    }
 }
 
 /// A hub model is only looked for once it is needed.

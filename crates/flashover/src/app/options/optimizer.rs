@@ -1,6 +1,6 @@
 use crate::classifier::ImageClassifier;
 use crate::cli::{TrainerOptions, UsageError, value};
-use crate::nn::optim::{Adam, AdamW, Group, Monitor, Optimizer, RmsProp, Schedule, Sgd};
+use crate::nn::optim::{Adam, AdamW, Group, Monitor, Muon, Optimizer, RmsProp, Schedule, Sgd};
 use clap::{Args, ValueEnum};
 
 #[derive(Args, Clone)]
@@ -9,28 +9,29 @@ pub struct OptimizerOptions {
     /// The update rule, with PyTorch's arithmetic
     #[arg(long, value_name = "NAME", default_value = "sgd")]
     optimizer: Rule,
-    /// The peak learning rate [default: 0.1 × global batch / 256 for sgd, else 0.001; a tenth of
-    /// that from given weights, unless --recipe finetune sets it]
+    /// The peak learning rate [default: 0.1 × global batch / 256 for sgd, 0.24 for airbench, else
+    /// 0.001; a tenth of that from given weights, unless --recipe finetune sets it]
     #[arg(long, visible_alias = "learning-rate", value_name = "RATE")]
     #[arg(value_parser = value::non_negative)]
     lr: Option<f64>,
     /// Give each of twelve groups of layers this share of the next one's rate; the head has --lr
     #[arg(long, value_name = "SHARE", default_value_t = 1.0, value_parser = share)]
     layer_decay: f64,
-    /// The momentum of sgd and rmsprop
+    /// The momentum of all but adam and adamw
     #[arg(long, value_name = "M", default_value_t = 0.9, value_parser = value::below_one)]
     momentum: f64,
     /// Use Nesterov's momentum in sgd
     #[arg(long)]
     nesterov: bool,
-    /// The shares that adam and adamw keep of the gradient's mean, and of its square's
+    /// The shares that adam and adamw keep of the gradient's mean, and of its square's; muon
+    /// takes the second
     #[arg(long, value_name = "B1,B2", value_delimiter = ',', value_parser = value::below_one)]
     #[arg(default_value = "0.9,0.999")]
     betas: Vec<f64>,
     /// The share that rmsprop keeps of the squared gradient's mean
     #[arg(long, value_name = "SHARE", default_value_t = 0.99, value_parser = value::below_one)]
     alpha: f64,
-    /// What adam, adamw and rmsprop add to the denominator
+    /// What adam, adamw, muon and rmsprop add to the denominator
     #[arg(long, value_name = "EPS", default_value = "1e-8", value_parser = value::non_negative)]
     eps: f64,
     /// The decay of every parameter
@@ -42,6 +43,9 @@ pub struct OptimizerOptions {
     )]
     #[arg(value_parser = value::non_negative)]
     weight_decay: f64,
+    /// The decay of the norm layers' weights and biases [default: --weight-decay]
+    #[arg(long, value_name = "DECAY", value_parser = value::non_negative)]
+    norm_weight_decay: Option<f64>,
     /// Spread this share of each training target evenly over the classes
     #[arg(long, value_name = "EPS", default_value_t = 0.0, value_parser = value::below_one)]
     label_smoothing: f64,
@@ -64,7 +68,21 @@ enum Rule {
     Adam,
     Adamw,
     Rmsprop,
+    /// Orthogonalized momentum for the hidden layers' matrices, and adamw for the rest
+    Muon,
+    /// The form of muon that --arch airbench is tuned for
+    Airbench,
 }
+
+/// Under airbench, the rates of the biases and of the head, as multiples of the filters'. The
+/// record has 0.053, 0.67 and 0.24, on a loss that is summed over 2,000 images and on logits that
+/// are divided by 256.
+const AIRBENCH_RATES: [f64; 2] = [
+    0.053 * 2000.0 / 0.24,
+    0.67 * 2000.0 / (256.0 * 256.0) / 0.24,
+];
+/// The momentum of both.
+const AIRBENCH_MOMENTUM: f64 = 0.85;
 
 impl OptimizerOptions {
     /// Has `classifier` train with these options and `schedule`.
@@ -81,10 +99,11 @@ impl OptimizerOptions {
             let error = UsageError::new(format!("--betas has {} values", self.betas.len()));
             return Err(error.help("give two, as in 0.9,0.999"));
         };
-        let groups = match self.layer_decay < 1.0 {
-            true => Group::layer_decay(&classifier, self.lr(), self.layer_decay),
-            false => Vec::new(),
-        };
+        if self.optimizer == Rule::Airbench && classifier.card().architecture != "airbench" {
+            let error = UsageError::new("--optimizer airbench has rates for --arch airbench alone");
+            return Err(error.help("--optimizer muon suits any model"));
+        }
+        let groups = self.groups(&classifier);
         let optimizer = self.build(betas).groups(groups).schedule(schedule);
         let classifier = match self.dropout {
             true => classifier,
@@ -96,11 +115,36 @@ impl OptimizerOptions {
             .optimizers(move || optimizer.clone().into()))
     }
 
+    fn groups(&self, classifier: &ImageClassifier) -> Vec<Group> {
+        let mut groups = match self.layer_decay < 1.0 {
+            true => Group::layer_decay(classifier, self.lr(), self.layer_decay),
+            false => Vec::new(),
+        };
+        let heads = format!("{{{}}}.*", classifier.heads().join(","));
+        let heads = Group::new(&heads).orthogonalize(false);
+        if self.optimizer == Rule::Muon {
+            groups.push(heads);
+        } else if self.optimizer == Rule::Airbench {
+            for (group, share) in [Group::new("*.bias"), heads]
+                .into_iter()
+                .zip(AIRBENCH_RATES)
+            {
+                // All shrink by the same share in a step, whatever their rates.
+                let group = group.lr(share * self.lr()).momentum(AIRBENCH_MOMENTUM);
+                groups.push(group.weight_decay(self.weight_decay / share));
+            }
+        }
+        let norms = |decay| Some(Group::norms(classifier)?.weight_decay(decay));
+        groups.extend(self.norm_weight_decay.and_then(norms));
+        groups
+    }
+
     /// How many values the rule keeps for each value of a parameter.
     pub fn buffers(&self) -> usize {
         let velocity = usize::from(self.momentum > 0.0);
         match self.optimizer {
             Rule::Sgd => velocity,
+            Rule::Muon | Rule::Airbench => 1,
             Rule::Adam | Rule::Adamw => 2,
             Rule::Rmsprop => 1 + velocity,
         }
@@ -126,6 +170,11 @@ impl OptimizerOptions {
                 .eps(eps)
                 .weight_decay(decay)
                 .into(),
+            Rule::Muon => (Muon::new(lr).momentum(momentum).weight_decay(decay))
+                .beta2(beta2)
+                .eps(eps)
+                .into(),
+            Rule::Airbench => Muon::renormalized(lr).momentum(momentum).into(),
             Rule::Rmsprop => (RmsProp::new(lr)
                 .alpha(self.alpha)
                 .eps(eps)
@@ -139,7 +188,7 @@ impl OptimizerOptions {
 #[derive(Args)]
 #[command(next_help_heading = "Optimization")]
 pub struct ScheduleOptions {
-    /// How the rate moves: cosine and one-cycle every step, the others every epoch
+    /// How the rate moves: linear, cosine and one-cycle every step, the others every epoch
     #[arg(long, value_name = "NAME", default_value = "cosine")]
     schedule: Shape,
     /// Epochs of linear warm-up
@@ -180,6 +229,7 @@ pub struct ScheduleOptions {
 #[derive(Clone, Copy, ValueEnum)]
 enum Shape {
     Constant,
+    Linear,
     Cosine,
     #[value(aliases = ["one_cycle", "onecycle"])]
     OneCycle,
@@ -205,6 +255,7 @@ impl ScheduleOptions {
         }
         let schedule = match self.schedule {
             Shape::Constant => Schedule::constant(),
+            Shape::Linear => Schedule::linear(),
             Shape::Cosine => self.cosine_epochs.map_or(Schedule::cosine(), |epochs| {
                 Schedule::cosine_by_epoch(
                     epochs,

@@ -93,6 +93,8 @@ fn has_one_view(settings: &Settings) -> bool {
     (settings.read::<String>("augment")).is_some_and(|it| it == "none")
         && is_off("mixup")
         && is_off("cutmix")
+        && !settings.is_on("alternate_flips")
+        && !(settings.is_set("start_size") || settings.is_set("train_size"))
 }
 
 /// How many of so many `images` an epoch reads, in a run that is only a trial.

@@ -189,6 +189,10 @@ fn derive_steps(settings: &mut Settings, origin: &Origin, purpose: Purpose) -> R
     // One division, so that the rate prints as the short decimal that it is.
     let (numerator, denominator) = match settings.read::<String>("optimizer").as_deref() {
         Some("sgd") => (global_batch, 2560.0),
+        Some("airbench") => {
+            settings.fall_back_on(&json!({ "momentum": 0.6, "weight_decay": 0.0167 }))?;
+            (24.0, 100.0)
+        }
         _ => (1.0, 1000.0),
     };
     let lr = numerator / (denominator * if is_fine_tuning { 10.0 } else { 1.0 });

@@ -6,11 +6,11 @@ use anyhow::Context;
 use serde_json::json;
 
 use super::{Purpose, classes, finetune, input, recipe};
-use crate::app::options::architecture;
+use crate::app::options::{LoaderOptions, architecture};
 use crate::burn::tensor::Device;
 use crate::classifier::{HubModel, ImageClassifier, ModelCard, Pretrained, Weights};
 use crate::cli::{Machine, Settings, UsageError, note};
-use crate::data::some_of;
+use crate::data::{Images, some_of};
 use crate::train::{Checkpoint, Result};
 
 /// They made a run what it is, so a resumed one keeps its own.
@@ -23,6 +23,9 @@ pub const FIXED: [&str; 7] = [
     "classes",
     "fit_head",
 ];
+
+/// As many as 5,000 of CIFAR's images have.
+const WHITENING_PIXELS: usize = 5000 * 32 * 32;
 
 pub enum Origin {
     Scratch,
@@ -176,6 +179,22 @@ impl Origin {
             Some(weights) => weights.load_into(classifier),
             None => Ok(classifier),
         }
+    }
+
+    /// [`transfer`](Self::transfer) for training on `images`, which set a new whitening layer.
+    pub fn for_training(
+        self,
+        card: ModelCard,
+        machine: &Machine,
+        (loading, images): (&LoaderOptions, &Images),
+    ) -> Result<ImageClassifier> {
+        let (is_new, input) = (matches!(self, Self::Scratch), card.preprocessing);
+        let classifier = self.transfer(card, machine)?;
+        if !is_new || !classifier.whitens() {
+            return Ok(classifier);
+        }
+        let count = WHITENING_PIXELS.div_ceil(input.image_size.pow(2));
+        classifier.whiten(&loading.one_pass(&images.sample(count), &input)?)
     }
 
     /// The model of `card` with these weights, but for their head if it is of no use for its classes.

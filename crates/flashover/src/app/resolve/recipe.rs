@@ -22,6 +22,10 @@ enum Recipe {
     Finetune,
     /// The ImageNet reference scripts'
     Imagenet,
+    /// After FFCV's ResNet recipes: 32 epochs, on crops that are small and then grow
+    ImagenetFast,
+    /// Keller Jordan's airbench: eight epochs of a small net for images of 32 px
+    CifarFast,
     /// The DirectML samples'
     Directml,
     /// Lightning's profiler example: a few small steps from pretrained weights
@@ -33,7 +37,12 @@ impl Recipe {
         Self::from_str(&settings.read::<String>("recipe")?, true).ok()
     }
 
-    fn settings(self, image_size: usize) -> Value {
+    /// Some follow from those that are `given`. `image_size` is the architecture's.
+    fn settings(self, given: &Settings, image_size: usize) -> Value {
+        let number = |key, otherwise: usize| match given.is_set(key) {
+            true => given.read(key).unwrap_or(otherwise),
+            false => otherwise,
+        };
         match self {
             // Its settings follow from the data.
             Self::Finetune => json!({}),
@@ -44,6 +53,52 @@ impl Recipe {
                 "epochs": 90,
                 "drop_last": true,
             }),
+            Self::ImagenetFast => {
+                // Random crops enlarge what they show, so validation gains from a larger side.
+                let side = number("image_size", 256);
+                let train_size = number("train_size", (side * 3 / 4).max(8));
+                json!({
+                    "image_size": side,
+                    "train_size": train_size,
+                    "start_size": (train_size * 5 / 6).max(8),
+                    "resize_ramp": [0.72, 0.84],
+                    "tta": true,
+                    "batch_size": 256,
+                    "drop_last": true,
+                    "epochs": 32,
+                    "schedule": "linear",
+                    "warmup": number("epochs", 32).div_ceil(16).min(2),
+                    "label_smoothing": 0.1,
+                    "norm_weight_decay": 0,
+                })
+            }
+            Self::CifarFast => {
+                let is_own = !given.is_set("arch")
+                    || given
+                        .read::<String>("arch")
+                        .is_some_and(|it| it == "airbench");
+                json!({
+                    "path": "cifar10",
+                    "arch": "airbench",
+                    "optimizer": if is_own { "airbench" } else { "muon" },
+                    "image_size": 32,
+                    "mean": [0.4914, 0.4822, 0.4465],
+                    "std": [0.247, 0.2435, 0.2616],
+                    "augment": "shift",
+                    "alternate_flips": true,
+                    "batch_size": 2000,
+                    "drop_last": true,
+                    "epochs": 8,
+                    "schedule": "linear",
+                    "label_smoothing": 0.2,
+                    "tta": true,
+                    "tta_shift": 1,
+                    // Six views of 10,000 images take almost half as long as an epoch.
+                    "check_val_every_n_epoch": number("epochs", 8).max(1),
+                    "num_sanity_val_steps": 0,
+                    "print_freq": 5,
+                })
+            }
             Self::Directml => json!({
                 "path": "cifar10",
                 "image_size": image_size,
@@ -98,7 +153,8 @@ fn refuse_the_demo_for_a_lost_run(settings: &Settings) -> Result<(), UsageError>
 pub fn apply(settings: &mut Settings, origin: &Origin, purpose: Purpose) -> Result<()> {
     if let Some(recipe) = Recipe::of(settings) {
         let size = origin.blank(settings)?.preprocessing.image_size;
-        settings.fall_back_on(&recipe.settings(size))?;
+        let bundle = recipe.settings(settings, size);
+        settings.fall_back_on(&bundle)?;
     }
     if matches!(purpose, Purpose::Train | Purpose::Evaluate | Purpose::Load) {
         refuse_the_demo_for_a_lost_run(settings)?;

@@ -165,7 +165,8 @@ mod tests {
     fn every_architecture_of_torchvision_has_weights() {
         for architecture in Architecture::all() {
             let name = architecture.name();
-            assert_eq!(Pretrained::find(name).is_ok(), name != "smallnet", "{name}");
+            let is_own = ["airbench", "smallnet"].contains(&name);
+            assert_eq!(Pretrained::find(name).is_err(), is_own, "{name}");
         }
     }
 

@@ -12,7 +12,8 @@ use flashover_cuda::node::Node;
 use flashover_stand_in::Traits;
 
 /// A member of each family, with a small image size that still reaches all of its code.
-const MEMBERS: [(&str, usize); 23] = [
+const MEMBERS: [(&str, usize); 24] = [
+    ("airbench", 35),
     ("alexnet", 99),
     ("convnext_tiny", 35),
     ("densenet121", 67),

@@ -7,9 +7,11 @@ use flashover::callbacks;
 use flashover::classifier::{ImageClassifier, ModelCard};
 use flashover::data::PixelBatch;
 use flashover::models::Architecture;
+use flashover::nn::device::cuda;
 use flashover::nn::optim::Clip;
 use flashover::nn::precision::Precision;
 use flashover::nn::random;
+use flashover::nn::state::StateDict;
 use flashover::prelude::*;
 use flashover::train::TrainerBuilder;
 use flashover_stand_in::Traits;
@@ -87,5 +89,38 @@ fn a_step_that_logs_nothing_reads_nothing_and_replays_its_two_passes() {
 fn a_scaled_step_reads_one_number() {
     for [downloads, ..] in traffic("smallnet", trainer().precision(Precision::F16Mixed)) {
         assert_eq!(downloads, 1);
+    }
+}
+
+#[test]
+fn muon_stays_on_the_card_and_ends_where_the_cpu_does() {
+    for muon in [Muon::new(0.002), Muon::renormalized(0.05)] {
+        let fit = |steps| {
+            let task = classifier("smallnet").optimizers(move || muon.into());
+            let trainer = trainer().max_steps(steps).log_every_n_steps(100);
+            trainer.build().unwrap().fit(task, images(64, 4)).unwrap()
+        };
+        cuda::close_all();
+        let (start, expected) = (
+            StateDict::of(&classifier("smallnet")),
+            StateDict::of(&fit(1).task),
+        );
+        let counts = super::open(1, Traits::default())[0].counts.clone();
+        let found = StateDict::of(&fit(1).task);
+        for (name, found) in found.iter() {
+            let distance = |from: &StateDict| -> f32 {
+                let pairs = found
+                    .iter::<f32>()
+                    .zip(from.get(name).unwrap().iter::<f32>());
+                pairs.map(|(a, b)| (a - b).powi(2)).sum()
+            };
+            assert!(distance(&expected) <= 1e-3 * distance(&start), "{name}");
+        }
+        let downloads = |steps| {
+            let before = counts.downloads.load(Relaxed);
+            fit(steps);
+            counts.downloads.load(Relaxed) - before
+        };
+        assert_eq!(downloads(2), downloads(3));
     }
 }

@@ -17,7 +17,7 @@ use serde_json::json;
 
 use super::memory;
 use crate::app::options::{
-    AugmentOptions, InputOptions, LoaderOptions, ModelOptions, OptimizerOptions, Source,
+    AugmentOptions, InputOptions, LoaderOptions, ModelOptions, OptimizerOptions, Sizes, Source,
     TableOptions,
 };
 use crate::app::resolve::{Purpose, RecipeOption, Resolved, resolve};
@@ -108,7 +108,8 @@ pub fn run(mut settings: Settings, work: Work) -> Result<ExitCode> {
     let classifier = origin.transfer(card.clone(), &machine)?;
     memory::advise_on_exhaustion();
     if let Work::Train = work {
-        memory::check_training(&classifier, pipeline.loading.batch_size, &machine)?;
+        let batch = [pipeline.loading.batch_size, card.preprocessing.image_size];
+        memory::check_training(&classifier, batch, &machine)?;
     }
     let laps = Laps::new(pipeline.rounds, settings.wants_json());
     let bench = Bench {
@@ -156,7 +157,9 @@ fn real_batches(
         return Err(error.help("lower --batch-size").into());
     }
     match work {
-        Work::Train => options.augment.training(loading, data, &images, input),
+        Work::Train => options
+            .augment
+            .training(loading, data, &images, (input, &Sizes::of(card))),
         Work::Infer => loading.evaluation(&images, input),
     }
 }

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::{memory, report_skipped};
 use crate::app::options::{
-    HostBatchOption, InputOptions, LoaderOptions, ModelOptions, Source, TableOptions, TtaOption,
+    HostBatchOption, InputOptions, LoaderOptions, ModelOptions, Source, TableOptions, TtaOptions,
 };
 use crate::app::resolve::{
     Origin, Purpose, RecipeOption, Resolved, measure_range, record_of, resolve,
@@ -36,7 +36,7 @@ pub struct Options {
     #[command(flatten)]
     model: ModelOptions,
     #[command(flatten)]
-    tta: TtaOption,
+    tta: TtaOptions,
     #[command(flatten)]
     loading: LoaderOptions,
     #[command(flatten)]
@@ -107,7 +107,7 @@ pub fn run(settings: Settings, split: Split) -> Result<ExitCode> {
     measure_range(&mut card.preprocessing, [&images], None);
     let machine = options.machine.open(&mut settings)?;
     let loader = options.loading.evaluation(&images, &card.preprocessing)?;
-    let classifier = origin.load(card, &machine)?.tta(options.tta.tta);
+    let classifier = options.tta.apply(origin.load(card, &machine)?);
     memory::advise_on_exhaustion();
 
     let trainer = machine.apply(options.evaluation.trainer());

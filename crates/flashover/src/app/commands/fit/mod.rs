@@ -17,7 +17,7 @@ use super::evaluate::{self, SplitOption};
 use super::{bench, memory, report_skipped};
 use crate::app::options::{
     AugmentOptions, HostBatchOption, InputOptions, LoaderOptions, ModelOptions, OptimizerOptions,
-    ScheduleOptions, Source, TableOptions, TuningOptions,
+    ScheduleOptions, SizeOptions, Source, TableOptions, TtaOptions, TuningOptions,
 };
 use crate::app::resolve::{Purpose, RecipeOption, Resolved, TrainingImages, resolve};
 use crate::classifier::{Folds, ImageClassifier};
@@ -41,6 +41,8 @@ pub struct Options {
     #[command(flatten)]
     model: ModelOptions,
     #[command(flatten)]
+    tta: TtaOptions,
+    #[command(flatten)]
     tuning: TuningOptions,
     #[command(flatten)]
     loading: LoaderOptions,
@@ -56,6 +58,8 @@ pub struct Options {
     fold: Option<usize>,
     #[command(flatten)]
     augment: AugmentOptions,
+    #[command(flatten)]
+    sizes: SizeOptions,
     #[command(flatten)]
     input: InputOptions,
     #[command(flatten)]
@@ -162,8 +166,9 @@ fn train(resolved: Resolved<Options>, machine: &Machine) -> Result<Trained> {
     let (training, validation) = (&images.training, images.validation.as_ref());
     settings.seed_everything()?;
     let (loading, input) = (&options.loading, card.preprocessing);
-    let mut loaders =
-        Data::new().train(options.augment.training(loading, &data, training, &input)?);
+    let sizes = (options.sizes).plan(&card, settings.read("epochs").unwrap_or(0))?;
+    let loader = (options.augment).training(loading, &data, training, (&input, &sizes))?;
+    let mut loaders = Data::new().train(loader);
     if let Some(images) = validation {
         loaders = loaders.val(loading.evaluation(images, &input)?);
     }
@@ -173,15 +178,18 @@ fn train(resolved: Resolved<Options>, machine: &Machine) -> Result<Trained> {
         options.schedule.monitor(&options.trainer),
     )?;
     let hint = hints::few_images(&origin, &card, &images);
-    let classifier = origin.transfer(card, machine)?;
+    let classifier = origin.for_training(card, machine, (loading, training))?;
+    let classifier = options.tta.apply(classifier);
     let scored = validation.map_or(0, Images::len);
     let classifier = (options.tuning).apply(classifier, &settings, loading, (training, scored))?;
     let classifier = options.optimizer.apply(classifier, schedule)?;
     memory::advise_on_exhaustion();
-    memory::check_training(&classifier, loading.batch_size.min(training.len()), machine)?;
+    let batch = [loading.batch_size.min(training.len()), sizes.last];
+    memory::check_training(&classifier, batch, machine)?;
     note(report::plan(&classifier, &images, options.fold.is_some()));
     report::recipe(&settings)
         .into_iter()
+        .chain(sizes.describe(classifier.card()))
         .chain(hint)
         .for_each(note);
 
@@ -202,9 +210,10 @@ fn train(resolved: Resolved<Options>, machine: &Machine) -> Result<Trained> {
     let sample = limit.map(|limit| format!(" {limit}x{}", loading.batch_size * machine.replicas()));
     let trainer = (machine.apply(trainer.callback(review)))
         .validation_id(format!(
-            "{:016x}{}",
+            "{:016x}{}{}",
             images.validation_id,
-            sample.unwrap_or_default()
+            sample.unwrap_or_default(),
+            options.tta.id()
         ))
         .new_validation(images.has_new_validation);
     let fitted = trainer.sample_unit("img").build()?.fit(classifier, loaders);
