@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use crate::channels::Period;
-use crate::math::{clamp, normal, sigmoid};
+use crate::math::{Math, clamp};
 use crate::{Element, Isa};
 
 /// A function of each value, as PyTorch defines it. All of them keep NaN.
@@ -57,16 +57,16 @@ impl Activation {
     }
 
     #[inline(always)]
-    pub(crate) fn apply(self, x: f32) -> f32 {
+    pub(crate) fn apply(self, math: Math, x: f32) -> f32 {
         match self {
             Self::Identity => x,
             Self::Relu => clamp(x, 0.0, f32::INFINITY),
             Self::Relu6 => clamp(x, 0.0, 6.0),
-            Self::Sigmoid => sigmoid(x),
-            Self::Silu => x * sigmoid(x),
+            Self::Sigmoid => math.sigmoid(x),
+            Self::Silu => x * math.sigmoid(x),
             Self::Hardsigmoid => clamp(x + 3.0, 0.0, 6.0) * (1.0 / 6.0),
             Self::Hardswish => x * clamp(x + 3.0, 0.0, 6.0) * (1.0 / 6.0),
-            Self::Gelu => x * normal(x).0,
+            Self::Gelu => x * math.normal(x).0,
         }
     }
 
@@ -83,31 +83,31 @@ impl Activation {
 
     /// [`Activation::forward_in_place`] on this thread.
     #[inline(always)]
-    pub(crate) fn apply_here<E: Element>(self, values: &mut [E]) {
+    pub(crate) fn apply_here<E: Element>(self, math: Math, values: &mut [E]) {
         with_constant!(self, |activation| {
             for x in values {
-                *x = E::of(activation.apply(x.get()));
+                *x = E::of(activation.apply(math, x.get()));
             }
         });
     }
 
     /// The gradient of the input `x`.
     #[inline(always)]
-    pub(crate) fn grad(self, x: f32, grad: f32) -> f32 {
+    pub(crate) fn grad(self, math: Math, x: f32, grad: f32) -> f32 {
         let unless = |flat: bool, grad: f32| if flat { 0.0 } else { grad };
         match self {
             Self::Identity => grad,
             Self::Relu => unless(x <= 0.0, grad),
             Self::Relu6 => unless((x <= 0.0) | (x >= 6.0), grad),
-            Self::Sigmoid => grad * sigmoid(x) * (1.0 - sigmoid(x)),
-            Self::Silu => grad * sigmoid(x) * (1.0 + x * (1.0 - sigmoid(x))),
+            Self::Sigmoid => grad * math.sigmoid(x) * (1.0 - math.sigmoid(x)),
+            Self::Silu => grad * math.sigmoid(x) * (1.0 + x * (1.0 - math.sigmoid(x))),
             Self::Hardsigmoid => unless(x.abs() >= 3.0, grad * (1.0 / 6.0)),
             Self::Hardswish => {
                 let slope = if x < 3.0 { x * (1.0 / 3.0) + 0.5 } else { 1.0 };
                 unless(x <= -3.0, grad * slope)
             }
             Self::Gelu => {
-                let (share, density) = normal(x);
+                let (share, density) = math.normal(x);
                 grad * (share + x * density)
             }
         }
@@ -122,10 +122,10 @@ impl Activation {
                 isa,
                 input.len(),
                 #[inline(always)]
-                |start, out| {
+                |math, start, out| {
                     with_constant!(self, |activation| {
                         for (out, &x) in out.iter_mut().zip(&input[start..]) {
-                            out.write(activation.apply(x));
+                            out.write(activation.apply(math, x));
                         }
                     });
                 },
@@ -137,9 +137,9 @@ impl Activation {
     #[doc(hidden)]
     pub fn forward_in_place(self, isa: Isa, values: &mut [f32]) {
         values.par_chunks_mut(TASK_LEN).for_each(|values| {
-            isa.vectorize(
+            isa.vectorize_math(
                 #[inline(always)]
-                || self.apply_here(values),
+                |math| self.apply_here(math, values),
             );
         });
     }
@@ -153,12 +153,12 @@ impl Activation {
             .par_chunks_mut(TASK_LEN)
             .zip(input.par_chunks(TASK_LEN));
         tasks.for_each(|(grad, input)| {
-            isa.vectorize(
+            isa.vectorize_math(
                 #[inline(always)]
-                || {
+                |math| {
                     with_constant!(self, |activation| {
                         for (grad, &x) in grad.iter_mut().zip(input) {
-                            *grad = activation.grad(x, *grad);
+                            *grad = activation.grad(math, x, *grad);
                         }
                     });
                 },

@@ -8,6 +8,7 @@ use std::mem::MaybeUninit;
 
 use rayon::prelude::*;
 
+use crate::math::Math;
 use crate::{Element, Isa};
 
 /// Enough floats to pay for a task.
@@ -73,7 +74,7 @@ impl Period {
         self,
         isa: Isa,
         len: usize,
-        row: impl Fn(usize, &mut [MaybeUninit<E>]) + Sync,
+        row: impl Fn(Math, usize, &mut [MaybeUninit<E>]) + Sync,
     ) -> Vec<E> {
         let mut out = Vec::with_capacity(len);
         self.write(isa, &mut out.spare_capacity_mut()[..len], row);
@@ -88,15 +89,15 @@ impl Period {
         self,
         isa: Isa,
         out: &mut [MaybeUninit<E>],
-        row: impl Fn(usize, &mut [MaybeUninit<E>]) + Sync,
+        row: impl Fn(Math, usize, &mut [MaybeUninit<E>]) + Sync,
     ) {
         let tasks = out.par_chunks_mut(self.task_len());
         tasks.enumerate().for_each(|(task, out)| {
-            isa.vectorize(
+            isa.vectorize_math(
                 #[inline(always)]
-                || {
+                |math| {
                     for (index, out) in out.chunks_mut(self.len).enumerate() {
-                        row(task * self.task_len() + index * self.len, out);
+                        row(math, task * self.task_len() + index * self.len, out);
                     }
                 },
             );
@@ -188,7 +189,7 @@ pub fn normalize_pixels(isa: Isa, pixels: &[u8], mean: &[f32], std: &[f32]) -> V
             isa,
             pixels.len(),
             #[inline(always)]
-            |start, out| {
+            |_, start, out| {
                 let len = out.len();
                 let (pixels, mean, std) = (&pixels[start..][..len], &mean[..len], &std[..len]);
                 for i in 0..len {

@@ -35,7 +35,7 @@ impl Gate<'_> {
                 isa,
                 output,
                 #[inline(always)]
-                |start, out| {
+                |_, start, out| {
                     let (len, start) = (out.len(), image * image_len + start);
                     let (x, factors) = (&input[start..][..len], &factors[..len]);
                     if let Some(residual) = residual {

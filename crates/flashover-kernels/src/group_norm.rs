@@ -70,7 +70,7 @@ impl GroupNorm<'_> {
                     isa,
                     out,
                     #[inline(always)]
-                    |start, out| {
+                    |_, start, out| {
                         let len = out.len();
                         let (x, scale, shift) =
                             (&image[start..][..len], &scale[..len], &shift[..len]);

@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use crate::math::Math;
 use crate::simd::{Portable, Simd};
 
 const VARIABLE: &str = "FLASHOVER_ISA";
@@ -143,6 +144,16 @@ impl Isa {
     #[inline(always)]
     pub fn vectorize<R>(self, body: impl FnOnce() -> R) -> R {
         with_simd!(self, |simd| Simd::compile(simd, body))
+    }
+
+    /// [`Isa::vectorize`] for a `body` that calls the functions of [`Math`].
+    #[inline(always)]
+    pub(crate) fn vectorize_math<R>(self, body: impl FnOnce(Math) -> R) -> R {
+        with_simd!(self, |simd| Simd::compile(
+            simd,
+            #[inline(always)]
+            || body(simd.math())
+        ))
     }
 
     /// Whether it has a product of pairs of bf16.

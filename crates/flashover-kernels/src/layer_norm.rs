@@ -33,7 +33,7 @@ impl LayerNorm<'_> {
                 isa,
                 input.len(),
                 #[inline(always)]
-                |start, out| {
+                |_, start, out| {
                     let len = out.len();
                     let (x, weight, bias) =
                         (&input[start..][..len], &self.weight[..len], &bias[..len]);

@@ -16,6 +16,7 @@
 
 mod activation;
 mod attention;
+mod best_fit;
 mod channels;
 mod conv;
 mod element;
@@ -37,6 +38,7 @@ mod rearrange;
 mod resize;
 mod simd;
 mod sink;
+mod strassen;
 mod tally;
 mod tasks;
 #[cfg(test)]
@@ -45,6 +47,7 @@ mod testing;
 pub use ::half::bf16;
 pub use activation::Activation;
 pub use attention::{Attention, AttentionGrads, AttentionInput};
+pub use best_fit::BestFit;
 pub use channels::{add_rows, channel_sums, normalize_pixels};
 pub use conv::{Conv, Input, Prepared};
 pub use element::{Element, Values, cast};

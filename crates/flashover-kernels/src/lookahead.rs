@@ -69,9 +69,18 @@ impl Span {
 /// The addresses that one tile's inner loop asks for, the last of them over and over.
 #[derive(Clone, Copy)]
 pub(crate) struct Requests {
-    pub next: usize,
-    pub step: usize,
-    pub last: usize,
+    next: usize,
+    step: usize,
+    last: usize,
+}
+
+impl Requests {
+    #[inline(always)]
+    pub(crate) fn take(&mut self) -> usize {
+        let address = self.next;
+        self.next = self.last.min(address + self.step);
+        address
+    }
 }
 
 /// Deals the upcoming spans out to a product's register tiles.

@@ -72,6 +72,17 @@ impl<'a> Sink<'a> {
         ))
     }
 
+    /// Where the output begins, and the bytes of one of its values.
+    #[inline(always)]
+    pub(crate) fn address(&self) -> (usize, usize) {
+        (self.out.at(0).addr(), if self.is_narrow { 2 } else { 4 })
+    }
+
+    /// The output, if it is of floats.
+    pub(crate) fn floats(&self) -> Option<Shared> {
+        (!self.is_narrow).then_some(self.out)
+    }
+
     /// Where a block of rows and columns lies in the output and in the residual.
     pub(crate) fn spans(&self, stride: usize, block: [Range<usize>; 2]) -> [Span; 2] {
         let span = |of: Shared| {
@@ -101,14 +112,14 @@ impl<'a> Sink<'a> {
     unsafe fn finish_as<E: Element>(&self, isa: Isa, rows: &[usize], columns: Range<usize>) {
         let (out, activation) = (self.out.cast::<E>(), self.activation);
         if activation.bounds().is_none() {
-            isa.vectorize(
+            isa.vectorize_math(
                 #[inline(always)]
-                || {
+                |math| {
                     for run in rows.chunk_by(|row, next| row + columns.len() == *next) {
                         let first = run[0] + columns.start;
                         // SAFETY: the rows of a run adjoin, so the slice holds only values of the
                         // block.
-                        activation.apply_here(unsafe {
+                        activation.apply_here(math, unsafe {
                             out.slice(first..first + run.len() * columns.len())
                         });
                     }

@@ -4,10 +4,11 @@ use std::ops::Range;
 use std::sync::Mutex;
 
 use crate::isa::with_simd;
+use crate::math::clamp;
 use crate::memory::Shared;
 use crate::simd::{LINE, Simd, for_vectors};
 use crate::tasks::{self, Pieces};
-use crate::{Activation, Element, Isa, Moments};
+use crate::{Element, Isa, Moments};
 
 /// Rows are added four at a time, and 128 such terms keep a sum accurate in f32.
 const BLOCK_ROWS: usize = 512;
@@ -83,7 +84,7 @@ impl Tally {
             |at: usize| totals[at..].iter().step_by(2 * channels).sum::<f64>() / pixels as f64;
         let moments = (0..channels).map(|c| {
             let (distance, square) = (mean_of(c), mean_of(channels + c));
-            let variance = Activation::Relu.apply((square - distance * distance) as f32);
+            let variance = clamp((square - distance * distance) as f32, 0.0, f32::INFINITY);
             ((f64::from(pivot[c]) + distance) as f32, variance)
         });
         let (mean, variance) = moments.unzip();

@@ -1,5 +1,6 @@
 //! What the CPU kernels run on.
 
+pub use flashover_kernels::BestFit;
 use flashover_kernels::Isa;
 
 use crate::{Error, Result};

@@ -5,12 +5,13 @@
 use std::process::ExitCode;
 
 use flashover::models::{Family, Model, Network, Outputs, Spec};
+use flashover::nn::cpu::BestFit;
 use flashover::nn::graph::{Forward, Value};
 use flashover::nn::layers::{Init, Sequential};
 use flashover::prelude::*;
 
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: BestFit<mimalloc::MiMalloc> = BestFit::new(mimalloc::MiMalloc);
 
 #[derive(Module, Debug)]
 struct Bottleneck {

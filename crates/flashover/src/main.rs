@@ -3,13 +3,15 @@
 
 use std::process::ExitCode;
 
+use flashover::nn::cpu::BestFit;
 use flashover::profile::CountingAllocator;
 use mimalloc::MiMalloc;
 
 // A step frees and allocates the same large buffers again and again. The system's allocator hands
 // them back to the kernel in between, and each page then faults anew.
 #[global_allocator]
-static ALLOCATOR: CountingAllocator<MiMalloc> = CountingAllocator::new(MiMalloc);
+static ALLOCATOR: CountingAllocator<BestFit<MiMalloc>> =
+    CountingAllocator::new(BestFit::new(MiMalloc));
 
 fn main() -> ExitCode {
     // By default mimalloc too hands memory back after a second, which is less than a step can take.

@@ -6,7 +6,7 @@
 use super::{Attention, AttentionInput};
 use crate::Isa;
 use crate::gemm::{self, Left, Offsets, Product};
-use crate::math::{exp, sum_of};
+use crate::math::{Math, sum_of};
 use crate::memory::{Scratch, Shared};
 use crate::simd::LINE;
 use crate::sink::Sink;
@@ -195,9 +195,9 @@ impl<'a> Window<'a> {
         let (regions, causal) = (self.attention.regions.as_ref(), self.attention.causal);
         let regions = regions.map(|all| &all[window * tokens..][..tokens]);
         let regions = regions.filter(|regions| regions.iter().any(|region| *region != regions[0]));
-        isa.vectorize(
+        isa.vectorize_math(
             #[inline(always)]
-            || {
+            |math| {
                 for (key, row) in scores.chunks_mut(width).enumerate() {
                     row.iter_mut().for_each(|score| *score *= scale);
                     if let Some(bias) = bias {
@@ -215,7 +215,7 @@ impl<'a> Window<'a> {
                         row[..key].fill(f32::NEG_INFINITY);
                     }
                 }
-                softmax_down_columns(scores, columns);
+                softmax_down_columns(math, scores, columns);
             },
         );
     }
@@ -308,7 +308,7 @@ impl<'a> Window<'a> {
 }
 
 #[inline(always)]
-fn softmax_down_columns(scores: &mut [f32], columns: &mut [f32]) {
+fn softmax_down_columns(math: Math, scores: &mut [f32], columns: &mut [f32]) {
     let width = columns.len();
     columns.fill(f32::NEG_INFINITY);
     for row in scores.chunks(width) {
@@ -318,7 +318,7 @@ fn softmax_down_columns(scores: &mut [f32], columns: &mut [f32]) {
     }
     for row in scores.chunks_mut(width) {
         for (score, largest) in row.iter_mut().zip(&*columns) {
-            *score = exp(*score - largest);
+            *score = math.exp(*score - largest);
         }
     }
     columns.fill(0.0);

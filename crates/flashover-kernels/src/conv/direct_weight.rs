@@ -16,6 +16,8 @@ const TASK_SUMS: usize = 96 << 10;
 const TASK_COLUMNS: usize = 512;
 /// Pixels in one product.
 const BLOCK_PIXELS: usize = 96;
+/// A product of so few rows takes twice as many, or setting it up would count.
+const FEW_ROWS: usize = 64;
 
 /// `rounding` is that of both factors.
 pub(super) fn weight_grad(
@@ -51,7 +53,11 @@ pub(super) fn weight_grad(
         let columns = shifted(column_blocks.get(column_block), group * width);
         let rows = taps * own.len();
         let mut sums = Scratch::new(gemm::panels_len(isa, rows, columns.len()));
-        let blocks = Pieces::within(share.len(), patches.unit(), BLOCK_PIXELS);
+        let blocks = Pieces::within(
+            share.len(),
+            patches.unit(),
+            BLOCK_PIXELS * if rows <= FEW_ROWS { 2 } else { 1 },
+        );
         let (mut next_block, panel_count) = (Vec::new(), gemm::panels(isa, columns.len()).count());
         for block in 0..blocks.count() {
             let [pixels, next] =

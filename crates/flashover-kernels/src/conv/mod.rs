@@ -11,6 +11,7 @@ mod few_rows;
 mod filter;
 mod groups;
 mod input;
+mod large;
 mod patches;
 mod prepared;
 mod source;
@@ -105,9 +106,7 @@ impl Conv {
         weight: &[f32],
         epilogue: Epilogue<E>,
     ) -> Vec<E> {
-        let input = input.into();
-        self.for_one_pass(self.algorithm(), isa, weight, input.rounding)
-            .run(input, epilogue, None)
+        self.forward_once(isa, input.into(), weight, epilogue, None)
     }
 
     /// [`Conv::forward`], and the moments of that output.
@@ -118,9 +117,8 @@ impl Conv {
         weight: &[f32],
         epilogue: Epilogue<E>,
     ) -> (Vec<E>, Moments) {
-        let (input, tally) = (input.into(), Tally::default());
-        let prepared = self.for_one_pass(self.algorithm(), isa, weight, input.rounding);
-        let output = prepared.run(input, epilogue, Some(&tally));
+        let tally = Tally::default();
+        let output = self.forward_once(isa, input.into(), weight, epilogue, Some(&tally));
         let moments = tally.moments(isa, self.out_channels, output.len() / self.out_channels);
         (output, moments)
     }
@@ -130,7 +128,7 @@ impl Conv {
         let weights = self.weights(weight, rounding);
         Prepared::new(
             isa,
-            self.algorithm_for(winograd::FEWEST_PREPARED_TILES),
+            self.algorithm_for(isa, winograd::FEWEST_PREPARED_TILES),
             weights,
             Scratch::lasting,
         )
@@ -150,7 +148,13 @@ impl Conv {
         }
         // SAFETY: `out` has the input's length.
         let write = |out: Shared<E>| unsafe {
-            self.input_grad_by(self.algorithm(), isa, grad, weight, Sink::plain(out, false));
+            self.input_grad_by(
+                self.algorithm(isa),
+                isa,
+                grad,
+                weight,
+                Sink::plain(out, false),
+            );
         };
         // SAFETY: without accumulation, every pixel of the input is written.
         unsafe { filled_by(volume(self.input), write) }
@@ -167,7 +171,7 @@ impl Conv {
         assert_eq!(sum.len(), volume(self.input));
         let sink = Sink::plain(Shared::new(sum), true);
         // SAFETY: the sink has the input's length.
-        unsafe { self.input_grad_by(self.algorithm(), isa, grad.into(), weight, sink) };
+        unsafe { self.input_grad_by(self.algorithm(isa), isa, grad.into(), weight, sink) };
     }
 
     /// The gradient of the weights, given the gradient of the output.
@@ -177,17 +181,17 @@ impl Conv {
         input: impl Into<Input<'a>>,
         grad: impl Into<Input<'b>>,
     ) -> Vec<f32> {
-        self.weight_grad_by(self.algorithm(), isa, input.into(), grad.into())
+        self.weight_grad_by(self.algorithm(isa), isa, input.into(), grad.into())
     }
 
-    fn algorithm(&self) -> Algorithm {
-        self.algorithm_for(winograd::FEWEST_TILES)
+    fn algorithm(&self, isa: Isa) -> Algorithm {
+        self.algorithm_for(isa, winograd::FEWEST_TILES)
     }
 
-    fn algorithm_for(&self, fewest_tiles: usize) -> Algorithm {
+    fn algorithm_for(&self, isa: Isa, fewest_tiles: usize) -> Algorithm {
         if depthwise::applies(self) {
             Algorithm::Depthwise
-        } else if winograd::applies(self) && winograd::pays(self, fewest_tiles) {
+        } else if winograd::applies(isa, self) && winograd::pays(self, fewest_tiles) {
             Algorithm::Winograd
         } else {
             Algorithm::Direct
@@ -224,6 +228,21 @@ impl Conv {
             rounding,
             is_reversed: false,
         }
+    }
+
+    fn forward_once<E: Element>(
+        &self,
+        isa: Isa,
+        input: Input,
+        weight: &[f32],
+        epilogue: Epilogue<E>,
+        tally: Option<&Tally>,
+    ) -> Vec<E> {
+        let weights = self.weights(weight, input.rounding);
+        large::forward(isa, input, weights, epilogue, tally).unwrap_or_else(|| {
+            (self.for_one_pass(self.algorithm(isa), isa, weight, input.rounding))
+                .run(input, epilogue, tally)
+        })
     }
 
     fn for_one_pass(
@@ -263,6 +282,8 @@ impl Conv {
                 // SAFETY: the sink has the input's shape, and this algorithm applies.
                 unsafe { depthwise::input_grad(isa, self, grad, &weights.rounded(isa), sink) };
             }
+            // SAFETY: the sink has the input's shape.
+            Algorithm::Direct if unsafe { large::try_input_grad(isa, grad, weights, sink) } => {}
             Algorithm::Direct => {
                 for class in Class::of_input_grad(self, sink.accumulate) {
                     let filter = Filter::pack(isa, &class, weights, Scratch::new);
@@ -297,7 +318,8 @@ impl Conv {
         match algorithm {
             _ if volume(self.output()) == 0 => vec![0.0; volume(self.weight())],
             Algorithm::Depthwise => depthwise::weight_grad(isa, self, input, grad),
-            Algorithm::Direct => direct_weight::weight_grad(isa, self, [input, grad], rounding),
+            Algorithm::Direct => large::weight_grad(isa, self, [input, grad])
+                .unwrap_or_else(|| direct_weight::weight_grad(isa, self, [input, grad], rounding)),
             Algorithm::Winograd => winograd::weight_grad(isa, self, input, grad),
         }
     }

@@ -77,7 +77,7 @@ pub fn cast<A: Element, B: Element>(isa: Isa, values: &[A]) -> Vec<B> {
             isa,
             values.len(),
             #[inline(always)]
-            |start, out| {
+            |_, start, out| {
                 for (out, value) in out.iter_mut().zip(&values[start..]) {
                     out.write(B::of(value.get()));
                 }

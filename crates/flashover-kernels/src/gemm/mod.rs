@@ -311,8 +311,7 @@ unsafe fn sums<S: Simd, T: Step<S>, const R: usize, const V: usize>(
         step!(along);
     }
     for &[first, second] in twos {
-        prefetch(requests.next);
-        requests.next = requests.last.min(requests.next + requests.step);
+        prefetch(requests.take());
         step!(first);
         step!(second);
     }

@@ -10,6 +10,7 @@ use rayon::prelude::*;
 use super::Norm;
 use crate::activation::with_constant;
 use crate::channels::Period;
+use crate::math::Math;
 use crate::rearrange::prefetch_later_run;
 use crate::{Activation, Element, Isa};
 
@@ -115,21 +116,25 @@ impl Norm {
     ) -> NormGrads {
         assert_eq!(input.len(), grad.len());
         let pass = NormBackward::new(self, isa, Period::new(self.mean.len(), input.len()));
-        let grads = pass.total(&pass.sums(input, grad));
+        // An exponential costs more than a store, unless that would round the gradient again.
+        let (partial, activation) = match self.activation.bounds().is_none() && E::HALF.is_none() {
+            true => (pass.undo_and_sums(input, grad), Activation::Identity),
+            false => (pass.sums(input, grad), self.activation),
+        };
+        let grads = pass.total(&partial);
         let [level, slope] = pass.moment_terms(&grads, input.len(), own_moments);
-        let activation = self.activation;
         pass.update(
             grad,
             input,
             #[inline(always)]
-            |grad, x| {
+            |math, grad, x| {
                 let len = x.len();
                 let (grad, level, slope) = (&mut grad[..len], &level[..len], &slope[..len]);
                 let [scale, shift, mean] = pass.terms(len);
                 with_constant!(activation, |activation| {
                     for i in 0..len {
                         let passed =
-                            activation.grad(x[i].get() * scale[i] + shift[i], grad[i].get());
+                            activation.grad(math, x[i].get() * scale[i] + shift[i], grad[i].get());
                         grad[i] =
                             E::of(passed * scale[i] - level[i] - (x[i].get() - mean[i]) * slope[i]);
                     }
@@ -161,7 +166,7 @@ impl Norm {
             input,
             grad,
             #[inline(always)]
-            |x, grad| {
+            |_, x, grad| {
                 let len = grad.len();
                 let (x, level, slope) = (&mut x[..len], &level[..len], &slope[..len]);
                 let [scale, _, mean] = pass.terms(len);
@@ -199,12 +204,12 @@ impl Norm {
         let of_task = |(input, grad, sum): (&[E], &[E], &mut [f32])| {
             pass.summed(
                 #[inline(always)]
-                |sums, dots| {
+                |math, sums, dots| {
                     let pixels = input.chunks(pitch).zip(grad.chunks(len));
                     for ((x, grad), sum) in pixels.zip(sum.chunks_mut(pitch)) {
                         prefetch_later_run(x.as_ptr(), len, pitch);
                         prefetch_later_run(sum.as_ptr(), len, pitch);
-                        pass.add_pixel(&x[..len], grad, sum, sums, dots);
+                        pass.add_pixel(math, &x[..len], grad, sum, sums, dots);
                     }
                 },
             )
@@ -246,12 +251,12 @@ impl<'a> NormBackward<'a> {
 
     /// One task's sums of the gradient and of its products with the centred input, side by side.
     #[inline(always)]
-    fn summed(&self, add: impl FnOnce(&mut [f32], &mut [f32])) -> Vec<f32> {
+    fn summed(&self, add: impl FnOnce(Math, &mut [f32], &mut [f32])) -> Vec<f32> {
         let mut both = vec![0.0; 2 * self.period.len];
         let (sums, dots) = both.split_at_mut(self.period.len);
-        self.isa.vectorize(
+        self.isa.vectorize_math(
             #[inline(always)]
-            || add(sums, dots),
+            |math| add(math, sums, dots),
         );
         both
     }
@@ -281,15 +286,18 @@ impl<'a> NormBackward<'a> {
         let of_task = |(input, grad): (&[E], &[E])| {
             self.summed(
                 #[inline(always)]
-                |sums, dots| {
+                |math, sums, dots| {
                     for (x, grad) in input.chunks(period).zip(grad.chunks(period)) {
                         let len = x.len();
                         let (grad, sums, dots) = (&grad[..len], &mut sums[..len], &mut dots[..len]);
                         let [scale, shift, mean] = self.terms(len);
                         with_constant!(activation, |activation| {
                             for i in 0..len {
-                                let passed = activation
-                                    .grad(x[i].get() * scale[i] + shift[i], grad[i].get());
+                                let passed = activation.grad(
+                                    math,
+                                    x[i].get() * scale[i] + shift[i],
+                                    grad[i].get(),
+                                );
                                 sums[i] += passed;
                                 dots[i] += passed * (x[i].get() - mean[i]);
                             }
@@ -303,6 +311,35 @@ impl<'a> NormBackward<'a> {
     }
 
     /// [`NormBackward::sums`], which also takes `grad` back through the activation.
+    fn undo_and_sums<E: Element>(&self, input: &[E], grad: &mut [E]) -> Vec<Vec<f32>> {
+        let (period, task) = (self.period.len, self.period.task_len());
+        let of_task = |(input, grad): (&[E], &mut [E])| {
+            self.summed(
+                #[inline(always)]
+                |math, sums, dots| {
+                    for (x, grad) in input.chunks(period).zip(grad.chunks_mut(period)) {
+                        let len = x.len();
+                        let (grad, [scale, shift, mean]) = (&mut grad[..len], self.terms(len));
+                        with_constant!(self.norm.activation, |activation| {
+                            for i in 0..len {
+                                let at = x[i].get() * scale[i] + shift[i];
+                                grad[i] = E::of(activation.grad(math, at, grad[i].get()));
+                            }
+                        });
+                        let (sums, dots) = (&mut sums[..len], &mut dots[..len]);
+                        for i in 0..len {
+                            sums[i] += grad[i].get();
+                            dots[i] += grad[i].get() * (x[i].get() - mean[i]);
+                        }
+                    }
+                },
+            )
+        };
+        let tasks = input.par_chunks(task).zip(grad.par_chunks_mut(task));
+        tasks.map(of_task).collect()
+    }
+
+    /// Likewise, for an activation that is known by its `output`.
     fn mask_and_sums<E: Element>(
         &self,
         input: &[E],
@@ -314,7 +351,7 @@ impl<'a> NormBackward<'a> {
         let of_task = |(input, grad, output): (&[E], &mut [E], &[E])| {
             self.summed(
                 #[inline(always)]
-                |sums, dots| {
+                |math, sums, dots| {
                     let rows = input.chunks(period).zip(output.chunks(period));
                     for ((x, y), grad) in rows.zip(grad.chunks_mut(period)) {
                         let len = x.len();
@@ -322,7 +359,7 @@ impl<'a> NormBackward<'a> {
                         let (sums, dots) = (&mut sums[..len], &mut dots[..len]);
                         with_constant!(activation, |activation| {
                             for i in 0..len {
-                                let passed = activation.grad(y[i].get(), grad[i].get());
+                                let passed = activation.grad(math, y[i].get(), grad[i].get());
                                 grad[i] = E::of(passed);
                                 sums[i] += passed;
                                 dots[i] += passed * (x[i].get() - mean[i]);
@@ -341,6 +378,7 @@ impl<'a> NormBackward<'a> {
     #[inline(always)]
     fn add_pixel<E: Element>(
         &self,
+        math: Math,
         x: &[E],
         grad: &[E],
         sum: &mut [f32],
@@ -352,7 +390,7 @@ impl<'a> NormBackward<'a> {
         let (sum, sums, dots) = (&mut sum[..len], &mut sums[..len], &mut dots[..len]);
         with_constant!(self.norm.activation, |activation| {
             for i in 0..len {
-                let passed = activation.grad(x[i].get() * scale[i] + shift[i], grad[i].get());
+                let passed = activation.grad(math, x[i].get() * scale[i] + shift[i], grad[i].get());
                 sums[i] += passed;
                 dots[i] += passed * (x[i].get() - mean[i]);
                 sum[i] += passed * scale[i];
@@ -366,16 +404,16 @@ impl<'a> NormBackward<'a> {
         &self,
         changed: &mut [E],
         other: &[E],
-        row: impl Fn(&mut [E], &[E]) + Sync,
+        row: impl Fn(Math, &mut [E], &[E]) + Sync,
     ) {
         let (period, task) = (self.period.len, self.period.task_len());
         let tasks = changed.par_chunks_mut(task).zip(other.par_chunks(task));
         tasks.for_each(|(changed, other)| {
-            self.isa.vectorize(
+            self.isa.vectorize_math(
                 #[inline(always)]
-                || {
+                |math| {
                     for (changed, other) in changed.chunks_mut(period).zip(other.chunks(period)) {
-                        row(changed, other);
+                        row(math, changed, other);
                     }
                 },
             );

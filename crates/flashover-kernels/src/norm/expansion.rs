@@ -6,6 +6,7 @@
 //! kept, and its gradient is never written.
 
 use super::{MomentGrad, Moments, Norm, NormGrads};
+use crate::math::clamp;
 use crate::{Activation, Conv, Element, Epilogue, Half, Input, Isa, channel_sums};
 
 /// A channel-expanding 1×1 convolution with its norm, for one batch. Matrices are `[in, out]`.
@@ -69,7 +70,7 @@ impl Expansion {
         let squares = column_sums(&weight, outs, |row, column| spread[row * outs + column]);
         let variance = squares
             .iter()
-            .map(|&sum| Activation::Relu.apply(mean_of(sum)));
+            .map(|&sum| clamp(mean_of(sum), 0.0, f32::INFINITY));
         let moments = Moments {
             mean,
             variance: variance.collect(),

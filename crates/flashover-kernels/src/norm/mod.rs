@@ -97,7 +97,7 @@ impl Norm {
                 isa,
                 input.len(),
                 #[inline(always)]
-                |start, out| {
+                |math, start, out| {
                     let len = out.len();
                     let (x, scale, shift) = (&input[start..][..len], &scale[..len], &shift[..len]);
                     if let Some(residual) = residual {
@@ -105,14 +105,14 @@ impl Norm {
                         with_constant!(activation, |activation| {
                             for i in 0..len {
                                 let sum = x[i].get() * scale[i] + shift[i] + residual[i].get();
-                                out[i].write(E::of(activation.apply(sum)));
+                                out[i].write(E::of(activation.apply(math, sum)));
                             }
                         });
                     } else {
                         with_constant!(activation, |activation| {
                             for i in 0..len {
                                 out[i].write(E::of(
-                                    activation.apply(x[i].get() * scale[i] + shift[i]),
+                                    activation.apply(math, x[i].get() * scale[i] + shift[i]),
                                 ));
                             }
                         });

@@ -3,7 +3,8 @@
 use rayon::prelude::*;
 
 use crate::channels::Period;
-use crate::{Activation, Element, Isa};
+use crate::math::clamp;
+use crate::{Element, Isa};
 
 /// The mean and the biased variance of each channel.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -49,7 +50,7 @@ impl Moments {
         let [sums, squares] = period.total_pairs(&partial);
         let moments = (0..channels).map(|c| {
             let (distance, square) = (sums[c] / pixels as f64, squares[c] / pixels as f64);
-            let variance = Activation::Relu.apply((square - distance * distance) as f32);
+            let variance = clamp((square - distance * distance) as f32, 0.0, f32::INFINITY);
             ((f64::from(pivot[c]) + distance) as f32, variance)
         });
         let (mean, variance) = moments.unzip();

@@ -6,6 +6,7 @@ mod avx512;
 #[cfg(target_arch = "x86_64")]
 pub(crate) use avx512::WithBf16;
 
+use crate::math::Math;
 use crate::{Element, Half};
 
 /// Floats in a cache line.
@@ -17,6 +18,8 @@ pub(crate) trait Simd: Copy {
     const LANES: usize;
     /// Vectors across one register tile: 4 with 32 registers, 2 with 16.
     const PANEL_VECTORS: usize;
+    /// Whether [`Simd::mul_add`] is one instruction.
+    const IS_FUSED: bool = true;
 
     /// Runs `body`, and whatever is inlined into it, with the instruction set enabled.
     fn compile<R>(self, body: impl FnOnce() -> R) -> R;
@@ -152,6 +155,13 @@ pub(crate) trait Simd: Copy {
         }
     }
 
+    #[inline(always)]
+    fn math(self) -> Math {
+        Math {
+            is_fused: Self::IS_FUSED,
+        }
+    }
+
     fn lanes(self) -> usize {
         Self::LANES
     }
@@ -267,6 +277,7 @@ impl<const N: usize, const PANEL_VECTORS: usize> Simd for Portable<N, PANEL_VECT
     type Vector = [f32; N];
     const LANES: usize = N;
     const PANEL_VECTORS: usize = PANEL_VECTORS;
+    const IS_FUSED: bool = false;
 
     #[inline(always)]
     fn compile<R>(self, body: impl FnOnce() -> R) -> R {

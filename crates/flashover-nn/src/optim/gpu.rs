@@ -53,7 +53,10 @@ pub(super) fn rms_prop(
 mod tests {
     use crate::device::check::train;
     use crate::device::testing::assert_agrees;
+    use crate::layers::Linear;
     use crate::optim::*;
+    use crate::random::normal;
+    use crate::state::StateDict;
 
     #[test]
     fn rules_clipping_and_averaging_agree_with_the_cpu() {
@@ -70,6 +73,28 @@ mod tests {
         for (optimizer, clip) in cases {
             assert_agrees(optimizer.name(), 2e-5, |device| {
                 train(&optimizer, clip, device)
+            });
+        }
+    }
+
+    #[test]
+    fn muon_agrees_with_the_cpu() {
+        for muon in [Muon::new(0.1), Muon::renormalized(0.1)] {
+            assert_agrees("muon", 1e-4, |device| {
+                let mut layers =
+                    [[9, 4], [4, 6]].map(|[ins, outs]| Linear::new(ins, outs).init(device));
+                let mut optimizer = Optimizer::from(muon);
+                for _ in 0..3 {
+                    let output = layers[1].forward(layers[0].forward(normal([12, 9], device)));
+                    let loss = (output * normal([12, 6], device)).sum();
+                    optimizer.backward(&layers, loss).unwrap();
+                    optimizer.step(&mut layers).unwrap();
+                }
+                let state = StateDict::of(&layers);
+                state
+                    .iter()
+                    .map(|(name, it)| (name.into(), it.iter().collect()))
+                    .collect()
             });
         }
     }

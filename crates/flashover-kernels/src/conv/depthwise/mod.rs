@@ -1,5 +1,20 @@
 //! Convolution with one channel in each group: products of vectors of channels, lane by lane.
 
+/// Repeats `$body` for each constant below `$len`. Left to itself, the compiler keeps such large
+/// loops, and with them the sums in memory.
+macro_rules! unrolled {
+    ($index:ident in $len:expr, $body:block) => {
+        unrolled!($index, $len, $body, 0 1 2 3 4 5 6 7 8 9 10 11 12)
+    };
+    ($index:ident, $len:expr, $body:block, $($value:literal)*) => {
+        $(if $value < $len {
+            let $index: usize = std::convert::identity($value);
+            $body
+        })*
+    };
+}
+
+mod sliding;
 pub(super) mod streaming;
 
 use std::ops::Range;
@@ -82,6 +97,10 @@ unsafe fn multiply(isa: Isa, classes: &[Class], source: &Source, weight: &[f32],
     let Some(first) = classes.first() else {
         return;
     };
+    if classes.len() == 1 && first.is_dense() && sliding::applies(isa, &first.patches) {
+        // SAFETY: it applies, and the caller vouches for the sink.
+        return unsafe { sliding::multiply(isa, first, source, weight, sink) };
+    }
     let (grid, channels) = (
         grid(isa, &first.patches, classes.len()),
         first.patches.channels,
@@ -132,6 +151,9 @@ pub(super) fn weight_grad(isa: Isa, conv: &Conv, input: &Source, grad: &Source) 
         return streaming::weight_grad(isa, conv, *input, *grad);
     }
     let (patches, channels) = (Patches::of_input(conv), conv.groups);
+    if sliding::applies(isa, &patches) {
+        return sliding::weight_grad(isa, &patches, input, grad);
+    }
     let grid = grid(isa, &patches, 2);
     let shares = Pieces::new(grid.rows.count(), 1, 4 * rayon::current_num_threads());
     let task = |out: Shared, share: Range<usize>, columns: Range<usize>| {

@@ -6,10 +6,10 @@ use std::ops::Range;
 
 use crate::conv::blocks::Grid;
 use crate::conv::window::{Window, with_form};
-use crate::conv::{Conv, Source, sum_of_shares};
+use crate::conv::{Conv, Source, sum_of_shares, volume};
 use crate::isa::with_simd;
 use crate::memory::Shared;
-use crate::simd::Simd;
+use crate::simd::{LINE, Simd, prefetch};
 use crate::sink::Sink;
 use crate::tasks::{self, Pieces};
 use crate::with_type;
@@ -66,20 +66,6 @@ impl<const STRIDE: usize, const D: usize, const H: usize, const W: usize> Stenci
     }
 }
 
-/// Repeats `$body` for each constant below `$len`. Left to itself, the compiler keeps such large
-/// loops, and with them the sums in memory.
-macro_rules! unrolled {
-    ($index:ident in $len:expr, $body:block) => {
-        unrolled!($index, $len, $body, 0 1 2 3 4 5 6 7 8)
-    };
-    ($index:ident, $len:expr, $body:block, $($value:literal)*) => {
-        $(if $value < $len {
-            let $index: usize = std::convert::identity($value);
-            $body
-        })*
-    };
-}
-
 /// Blocks of the rows of tiles that are `down` lines high, and shares of the channels.
 pub(in crate::conv) fn grid(
     isa: Isa,
@@ -98,6 +84,36 @@ pub(in crate::conv) fn grid(
 /// The lines in a tile of the output.
 pub(in crate::conv) fn lines(conv: &Conv) -> usize {
     if conv.stride[0] == 1 { 2 } else { 1 }
+}
+
+/// Asks for the lines of pixels that the next row of tiles is the first to touch.
+///
+/// A tile reads a few vectors from each of many pixels, in which the hardware sees no stream.
+struct Ahead {
+    next: usize,
+    /// The bytes that it moves on by for each vector of channels in a tile, and their cache lines.
+    step: usize,
+    lines: usize,
+}
+
+impl Ahead {
+    /// From the value `first` of a tensor at `address`, of which a tile takes so many new `pixels`.
+    #[inline(always)]
+    fn new<S: Simd>((address, size): (usize, usize), first: usize, pixels: usize) -> Self {
+        Self {
+            next: address.wrapping_add(first.wrapping_mul(size)),
+            step: pixels * S::LANES * size,
+            lines: (pixels * S::LANES).div_ceil(LINE),
+        }
+    }
+
+    #[inline(always)]
+    fn ask(&mut self) {
+        for line in 0..self.lines {
+            prefetch(self.next.wrapping_add(line * LINE * size_of::<f32>()));
+        }
+        self.next = self.next.wrapping_add(self.step);
+    }
 }
 
 /// The images that are read, and the shape of those that the tiles cover.
@@ -125,6 +141,34 @@ impl Sweep<'_> {
         (block.start / pixels..block.end / pixels).map(move |row| [row / rows, row % rows * down])
     }
 
+    /// Smaller tensors are still in a cache, where asking takes lines from the thread that has them.
+    fn is_large(&self) -> bool {
+        volume(self.from) + volume(self.to) > 2 << 20
+    }
+
+    /// For the source, after the row of tiles at `top`.
+    #[inline(always)]
+    fn ahead<
+        S: Simd,
+        E,
+        T: Stencil<DOWN, H, W>,
+        const DOWN: usize,
+        const H: usize,
+        const W: usize,
+    >(
+        &self,
+        [image, top]: [usize; 2],
+    ) -> Ahead {
+        let ([_, height, width, _], Source { values, pitch, .. }) = (self.from, self.source);
+        let [down, across] = [DOWN, ACROSS].map(|len| T::corner(len).wrapping_sub(T::corner(0)));
+        let line = (image * height + H).wrapping_add(T::corner(top));
+        Ahead::new::<S>(
+            (values.as_ptr().addr(), size_of::<E>()),
+            line * width * pitch,
+            down * across,
+        )
+    }
+
     /// # Safety
     /// `block` is one of [`grid`]'s, and `channels` are whole vectors. `sink` has the shape `to`,
     /// and no other thread touches this part of it.
@@ -143,7 +187,7 @@ impl Sweep<'_> {
         weight: &[f32],
         sink: &Sink,
     ) {
-        let [_, height, width, all] = self.to;
+        let ([_, height, width, all], asks_ahead) = (self.to, self.is_large());
         assert!(weight.len() == 9 * all && channels.end <= all);
         let mut window =
             Window::<E, H, W, IS_SCALED>::new(self.source, self.from, channels.clone());
@@ -153,6 +197,9 @@ impl Sweep<'_> {
             // channel, and only pixels inside the image are put.
             || unsafe {
                 for [image, top] in self.rows(block, DOWN) {
+                    let mut inputs = self.ahead::<S, E, T, DOWN, H, W>([image, top]);
+                    let below = (image * height + top + DOWN) * width * all;
+                    let mut outputs = Ahead::new::<S>(sink.address(), below, DOWN * ACROSS);
                     for left in (0..width).step_by(ACROSS) {
                         window.place([image, T::corner(top), T::corner(left)]);
                         let kept = ACROSS.min(width - left);
@@ -163,6 +210,10 @@ impl Sweep<'_> {
                         for channel in channels.clone().step_by(S::LANES) {
                             let (column, weight) = (channel - channels.start, weight.as_ptr().add(channel));
                             let terms = window.terms(simd, column);
+                            if asks_ahead {
+                                inputs.ask();
+                                outputs.ask();
+                            }
                             let mut sums = [[[simd.splat(0.0)]; ACROSS]; DOWN];
                             unrolled!(y in H, {
                                 unrolled!(x in W, {
@@ -214,18 +265,26 @@ impl Sweep<'_> {
         let mut window =
             Window::<E, H, W, IS_SCALED>::new(self.source, self.from, channels.clone());
         let mut tile = Window::<E, DOWN, ACROSS, false>::new(grad, self.to, channels.clone());
-        let [.., width, all] = self.to;
+        let ([_, height, width, all], asks_ahead) = (self.to, self.is_large());
         simd.compile(
             #[inline(always)]
             // SAFETY: both windows are placed in the block's images, and each vector is one of
             // `channels`.
             || unsafe {
                 for [image, top] in self.rows(block, DOWN) {
+                    let mut inputs = self.ahead::<S, E, T, DOWN, H, W>([image, top]);
+                    let below = (image * height + top + DOWN) * width * grad.pitch;
+                    let address = (grad.values.as_ptr().addr(), size_of::<E>());
+                    let mut grads = Ahead::new::<S>(address, below, DOWN * ACROSS);
                     for left in (0..width).step_by(ACROSS) {
                         window.place([image, T::corner(top), T::corner(left)]);
                         tile.place([image, top, left]);
                         for column in (0..channels.len()).step_by(S::LANES) {
                             let terms = window.terms(simd, column);
+                            if asks_ahead {
+                                inputs.ask();
+                                grads.ask();
+                            }
                             let mut sums = [simd.splat(0.0); 9];
                             unrolled!(y in H, {
                                 unrolled!(x in W, {

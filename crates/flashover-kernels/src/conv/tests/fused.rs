@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::activation::tests::ALL;
+use crate::math::Math;
 use crate::testing::to_f64;
 use crate::{bf16, cast};
 
@@ -96,9 +97,9 @@ fn check_fused(conv: Conv, algorithm: Algorithm, fusion: Fusion, threads: usize)
         .chunks(pitch)
         .flat_map(|pixel| pixel[..ins].iter().enumerate());
     let seen = seen.map(|(c, &x)| {
-        fusion
-            .before
-            .map_or(x, |before| before.apply(x * scale[c] + shift[c]))
+        fusion.before.map_or(x, |before| {
+            before.apply(Math { is_fused: false }, x * scale[c] + shift[c])
+        })
     });
     let is_bf16 = [fusion.stored, fusion.rounding] == [Some(Half::Bf16); 2];
     let stays_whole = is_bf16 && algorithm != Algorithm::Direct;

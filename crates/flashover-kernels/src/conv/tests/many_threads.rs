@@ -11,7 +11,7 @@ const THREADS: usize = 64;
 
 /// The tasks among which a prepared layer's products are shared.
 fn forward_tasks(isa: Isa, conv: &Conv) -> usize {
-    match conv.algorithm_for(FEWEST_PREPARED_TILES) {
+    match conv.algorithm_for(isa, FEWEST_PREPARED_TILES) {
         Algorithm::Direct => {
             let filter = Filter::blank(
                 isa,

@@ -1,5 +1,6 @@
 mod fused;
 mod many_threads;
+mod wide;
 
 use proptest::prelude::*;
 
@@ -175,8 +176,34 @@ fn the_usual_depthwise_kernel_matches_the_reference_at_any_tile_edge() {
 }
 
 #[test]
+fn winograd_takes_any_whole_vectors_of_channels() {
+    for (ins, outs) in [(24, 64), (72, 24), (40, 136), (20, 28)] {
+        let conv = padded([3, 15, 14, ins], outs, 3, 1);
+        let [input, weight, grad] =
+            [conv.input, conv.weight(), conv.output()].map(|it| random(volume(it), 1));
+        let expected = reference(&conv, &input, &weight, &grad);
+        on_every_isa(|isa| {
+            let is_whole = ins % isa.lanes() == 0 && outs % isa.lanes() == 0;
+            assert_eq!(conv.algorithm(isa) == Algorithm::Winograd, is_whole);
+            assert_close(
+                &conv.forward(isa, &input, &weight, Epilogue::default()),
+                &expected[0],
+            );
+            assert_close(&conv.input_grad(isa, &grad, &weight), &expected[1]);
+            assert_close(&conv.weight_grad(isa, &input, &grad), &expected[2]);
+        });
+    }
+}
+
+#[test]
+fn the_usual_depthwise_kernel_matches_the_reference_where_it_asks_ahead() {
+    let conv = padded([5, 61, 59, 96], 96, 3, 2);
+    check(Conv { groups: 96, ..conv }, Algorithm::Depthwise, 2);
+}
+
+#[test]
 fn winograd_is_chosen_only_for_enough_full_tiles() {
-    let chosen = |input| padded(input, 64, 3, 1).algorithm();
+    let chosen = |input| padded(input, 64, 3, 1).algorithm(Isa::active());
     assert_eq!(chosen([32, 7, 7, 64]), Algorithm::Winograd);
     assert_eq!(chosen([1, 7, 7, 64]), Algorithm::Direct);
     assert_eq!(chosen([256, 2, 2, 64]), Algorithm::Direct);
@@ -253,6 +280,19 @@ proptest! {
 
 proptest! {
     #![proptest_config(seeded(40))]
+
+    #[test]
+    fn wide_depthwise_kernels_match_the_reference_at_any_tile_edge(
+        (images, height, width, lines) in (0..4usize, 1..30usize, 5..31usize, 1..6usize),
+        kernel in [prop::sample::select(&[1, 5, 7][..]), prop::sample::select(&[5, 7][..])],
+        (down, padding) in (1..3usize, [0..4usize, 2..4usize]),
+        threads in 1..5usize,
+    ) {
+        let groups = 16 * lines;
+        let plain = Conv::new([images, height, width, groups], groups, 1);
+        let conv = Conv { kernel, stride: [down, 1], padding, groups, ..plain };
+        check(conv, Algorithm::Depthwise, threads);
+    }
 
     #[test]
     fn winograd_matches_the_reference_at_any_tile_edge(

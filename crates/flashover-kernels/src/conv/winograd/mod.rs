@@ -31,14 +31,15 @@ pub(super) const FEWEST_TILES: usize = 32;
 /// Fewer do not pay for reading weights that are four times as large.
 pub(super) const FEWEST_PREPARED_TILES: usize = 16;
 
-pub(super) fn applies(conv: &Conv) -> bool {
+pub(super) fn applies(isa: Isa, conv: &Conv) -> bool {
+    let are_vectors = |channels: usize| channels >= LINE && channels.is_multiple_of(isa.lanes());
     conv.kernel == [3; 2]
         && conv.stride == [1; 2]
         && conv.dilation == [1; 2]
         && conv.groups == 1
         && conv.padding.iter().all(|&padding| padding <= 2)
-        && conv.input[3].is_multiple_of(LINE)
-        && conv.out_channels.is_multiple_of(LINE)
+        && are_vectors(conv.input[3])
+        && are_vectors(conv.out_channels)
 }
 
 /// Whether the tiles are full enough, and many enough.

@@ -1,10 +1,11 @@
 //! Pooling and resizing.
 
-use flashover_kernels::{Filter, Isa, MomentGrad, Pool, Resize, with_type};
+use flashover_kernels::{Filter, Isa, MomentGrad, Pool, Resize, add_rows, with_type};
+use rayon::prelude::*;
 
 use super::norm::{Normalizer, parameter_grads};
-use super::{Call, Cpu, Dense, Done, Kept, done};
-use crate::graph::op::{INPUT, INPUT_NORM, Pooling, Reduction};
+use super::{Call, Cpu, Dense, Done, Grad, Kept, Upstream, done};
+use crate::graph::op::{INPUT, INPUT_NORM, PoolWindows, Pooling, Reduction};
 
 impl Cpu {
     pub(super) fn pool(&self, mut call: Call, op: &Pooling) -> Done {
@@ -34,8 +35,19 @@ impl Cpu {
             };
             (Dense::new(output, windows.output()), places)
         });
-        done(output, move |upstream| {
+        let is_adaptive = matches!(op.windows, PoolWindows::Adaptive(_));
+        let backward = move |upstream: Upstream| {
             let grad = upstream.grad.values;
+            let is_global = places.is_none() && is_adaptive && windows.output()[1..3] == [1; 2];
+            let fits = |sum: &mut Grad| {
+                let shape = sum.values.shape();
+                let is_whole = shape.dims() == windows.input() && shape.num_elements() > 0;
+                is_global && is_whole && !sum.values.is_bf16()
+            };
+            if let Some(mut sum) = upstream.sum.take_if(fits) {
+                spread_over_images(&grad.cast(false), &mut sum.values);
+                return vec![Some(sum)];
+            }
             let mut of_input = with_type!(grad.is_bf16(), |E| {
                 let values = match places {
                     Some(places) => windows.max_backward::<E>(isa, grad.elements(), &places),
@@ -45,8 +57,10 @@ impl Cpu {
             });
             let of_norm = (normalizer.zip(upstream.input))
                 .map(|(norm, input)| parameter_grads(norm.backward(input, &mut of_input)));
-            with_norm(of_input, of_norm.unwrap_or_default())
-        })
+            let grads = with_norm(of_input, of_norm.unwrap_or_default());
+            grads.into_iter().map(|it| it.map(Grad::from)).collect()
+        };
+        (output.into(), Box::new(backward))
     }
 
     /// A norm and then a max pool, done the other way round, so that the norm has less to do.
@@ -71,6 +85,17 @@ impl Cpu {
             })
         })
     }
+}
+
+/// Adds the gradient through each image's average to `sum`, as squeeze-and-excitation needs it.
+fn spread_over_images(grad: &Dense, sum: &mut Dense) {
+    let [_, height, width, channels] = sum.shape().dims();
+    let share = ((height * width) as f32).recip();
+    let images = sum.values_mut().par_chunks_mut(height * width * channels);
+    (images.zip(grad.values().par_chunks(channels))).for_each(|(image, grad)| {
+        let row: Vec<_> = grad.iter().map(|it| it * share).collect();
+        add_rows(Isa::active(), image, &row);
+    });
 }
 
 fn with_norm(of_input: Dense, of_norm: [Option<Dense>; 2]) -> Vec<Option<Dense>> {

@@ -4,6 +4,7 @@ mod append;
 mod backward;
 mod fuse;
 mod memory;
+mod narrow;
 mod prune;
 mod storage;
 #[cfg(test)]
@@ -37,7 +38,7 @@ pub(super) struct Plan {
 impl Plan {
     /// For a `graph` that has been [`prune`]d.
     pub(super) fn new(graph: Graph, target: Target) -> Self {
-        let mut graph = fuse::fuse(graph, target);
+        let mut graph = fuse::fuse(narrow::slice_first(graph), target);
         if let Target::Cpu { precision, .. } = target {
             graph = append::concatenate_in_place(graph);
             if precision == Precision::Bf16Mixed {

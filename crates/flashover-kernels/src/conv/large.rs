@@ -1,0 +1,229 @@
+//! Wide 1×1 convolutions and linear layers in `f32`, whose weights serve one pass.
+//!
+//! The output and the input's gradient take one level of Strassen. The weights' gradient does not:
+//! that of an unused channel would be rounding in place of zero, which Adam scales up to a step.
+
+use super::blocks::pixel_shares;
+use super::{Algorithm, Conv, Input, Source, Weights, sum_of_shares, volume};
+use crate::gemm::{self, TILE_ROWS};
+use crate::memory::{Scratch, Shared, filled_by};
+use crate::simd::LINE;
+use crate::sink::Sink;
+use crate::strassen::{Block, Factor, Start};
+use crate::tally::Tally;
+use crate::tasks::{self, Pieces};
+use crate::{Activation, Element, Epilogue, Isa, Values};
+
+/// With fewer input or output channels, Strassen's sums cost more than its saved product.
+const LEAST_HALVED: usize = 192;
+/// With fewer on either side, or no more than twice as many on both, the weights' gradient gains
+/// nothing by copying its factors.
+const LEAST_CHANNELS: usize = 96;
+/// The most rows and columns in a task of a halved product, and of a weights' gradient.
+const HALVED_TASK: [usize; 2] = [2048, 384];
+const PLAIN_TASK: [usize; 2] = [1536, 512];
+/// Fewer rows than this in a task do not pay for packing its right factor.
+const FEWEST_ROWS: usize = 288;
+
+/// The pixels, if `conv` is a plain product with at least so many channels on each side.
+fn pixels(conv: &Conv, least: usize) -> Option<usize> {
+    let ([images, height, width, ins], outs) = (conv.input, conv.out_channels);
+    let is_wide = |channels: usize| channels >= least && channels.is_multiple_of(LINE);
+    (*conv == Conv::new(conv.input, outs, 1) && is_wide(ins) && is_wide(outs))
+        .then_some(images * height * width)
+}
+
+fn factor<'a>(source: &Source<'a>) -> Option<Factor<'a>> {
+    let (Values::Floats(values), None) = (source.values, source.rounding) else {
+        return None;
+    };
+    Some(Factor {
+        norm: source.terms.map(|terms| (terms, source.bounds)),
+        ..Factor::new(values, source.pitch)
+    })
+}
+
+/// A product that takes one level of Strassen, cut into tasks.
+struct Halved<'a> {
+    factors: [Factor<'a>; 2],
+    rows: Pieces,
+    depth: usize,
+    columns: Pieces,
+    width: usize,
+}
+
+impl<'a> Halved<'a> {
+    /// `None` unless every thread gets enough to do.
+    fn new(source: &Source<'a>, weights: Weights<'a>) -> Option<Self> {
+        let [.., ins, outs] = weights.conv.weight();
+        let pixels = pixels(weights.conv, LEAST_HALVED).filter(|_| weights.rounding.is_none())?;
+        let (right, depth, width) = match Factor::new(weights.values, outs) {
+            right if weights.is_reversed => (right.transposed(), outs, ins),
+            right => (right, ins, outs),
+        };
+        let (threads, rows) = (
+            rayon::current_num_threads(),
+            Pieces::within(pixels, 2 * TILE_ROWS, HALVED_TASK[0]),
+        );
+        let columns = Pieces::within(width, 2 * LINE, HALVED_TASK[1]);
+        let filled = (rows.count() * columns.count()).next_multiple_of(threads);
+        // Narrower tasks cost less than shorter ones, if each keeps enough columns.
+        let cuts = [
+            (rows, columns.recut(filled / rows.count())),
+            (rows.recut(filled / columns.count()), columns),
+        ];
+        let (rows, columns) = cuts.into_iter().find(|(rows, columns)| {
+            let tasks = rows.count() * columns.count();
+            let is_even = tasks.next_multiple_of(threads) * 19 <= tasks * 20;
+            is_even && rows.longest() >= FEWEST_ROWS && columns.longest() >= LEAST_HALVED
+        })?;
+        Some(Self {
+            factors: [factor(source)?, right],
+            rows,
+            depth,
+            columns,
+            width,
+        })
+    }
+
+    /// # Safety
+    /// `out` has the product's size, and has been written if the product starts from it.
+    unsafe fn write(&self, isa: Isa, start: Start, out: Shared, tally: Option<&Tally>) {
+        tasks::for_each([self.rows.count(), self.columns.count()], &|[
+            down,
+            across,
+        ]| {
+            let block = Block {
+                factors: self.factors,
+                rows: self.rows.get(down),
+                depths: 0..self.depth,
+                columns: self.columns.get(across),
+                is_halved: true,
+                start,
+                result: (out, self.width),
+            };
+            // SAFETY: each task has its own block of the result.
+            unsafe { block.multiply(isa) };
+            if let Some(tally) = tally {
+                let offsets = Vec::from_iter(block.rows.map(|row| row * self.width));
+                // SAFETY: that block has just been written.
+                unsafe { tally.add(isa, out, &offsets, block.columns) };
+            }
+        });
+    }
+}
+
+/// `None` if this module does not apply.
+pub(super) fn forward<E: Element>(
+    isa: Isa,
+    input: Input,
+    weights: Weights,
+    epilogue: Epilogue<E>,
+    tally: Option<&Tally>,
+) -> Option<Vec<E>> {
+    let (
+        conv,
+        Epilogue {
+            scale,
+            bias,
+            residual,
+            activation,
+        },
+    ) = (weights.conv, epilogue);
+    let has_only_bias = scale.is_none() && residual.is_none() && activation == Activation::Identity;
+    (has_only_bias && E::HALF.is_none()).then_some(())?;
+    let product = Halved::new(&Source::new(input, conv.input, Algorithm::Direct), weights)?;
+    let zeros = vec![0.0; conv.out_channels];
+    let start = Start::Row(
+        bias.inspect(|it| assert_eq!(it.len(), zeros.len()))
+            .unwrap_or(&zeros),
+    );
+    // SAFETY: the output is of floats and has the product's size, and the tasks cover it.
+    Some(unsafe {
+        filled_by(volume(conv.output()), |out: Shared<E>| {
+            product.write(isa, start, out.cast(), tally)
+        })
+    })
+}
+
+/// Returns whether this module applies, and so has written it.
+///
+/// # Safety
+/// `sink` has the input's shape, and no epilogue.
+pub(super) unsafe fn try_input_grad(isa: Isa, grad: &Source, weights: Weights, sink: Sink) -> bool {
+    let Some((product, out)) = Halved::new(grad, weights).zip(sink.floats()) else {
+        return false;
+    };
+    let zeros = vec![0.0; product.width];
+    let start = if sink.accumulate {
+        Start::Result
+    } else {
+        Start::Row(&zeros)
+    };
+    // SAFETY: the product has the input's shape, and a sink that accumulates has been written.
+    unsafe { product.write(isa, start, out, None) };
+    true
+}
+
+/// `None` if this module does not apply.
+pub(super) fn weight_grad(isa: Isa, conv: &Conv, [input, grad]: [&Source; 2]) -> Option<Vec<f32>> {
+    let (pixels, [.., ins, outs]) = (pixels(conv, LEAST_CHANNELS)?, conv.weight());
+    let (input, grad) = (factor(input)?, factor(grad)?);
+    // Many rows pay for packing the right factor, so a narrow input changes sides.
+    let swaps = ins < outs.min(PLAIN_TASK[1] * 3 / 4);
+    let (factors, size @ [height, width]) = match !swaps {
+        true => ([input.transposed(), grad], [ins, outs]),
+        false => ([grad.transposed(), input], [outs, ins]),
+    };
+    let rows = Pieces::within(height, 3 * LINE, PLAIN_TASK[0]);
+    let columns = Pieces::within(width, LINE, PLAIN_TASK[1]);
+    // Each share of the pixels has a copy of the gradient, so many threads first get fewer rows.
+    let wanted = rayon::current_num_threads() / 2 / columns.count();
+    let rows = rows.recut(rows.count().max(wanted.min(height / FEWEST_ROWS)));
+    let shares = pixel_shares(rows.count() * columns.count());
+    if pixels < shares * FEWEST_ROWS || ins.max(outs) <= 2 * LEAST_CHANNELS {
+        return None;
+    }
+    let (shares, zeros) = (Pieces::new(pixels, LINE, shares), vec![0.0; width]);
+    let fill = |outs: &[Shared]| {
+        let counts = [shares.count(), rows.count(), columns.count()];
+        tasks::for_each(counts, &|[share, down, across]| {
+            let (rows, columns) = (rows.get(down), columns.get(across));
+            let block = Block {
+                factors,
+                rows,
+                depths: shares.get(share),
+                columns,
+                is_halved: false,
+                start: Start::Row(&zeros),
+                result: (outs[share], width),
+            };
+            // SAFETY: each task has its own block of its share's gradient.
+            unsafe { block.multiply(isa) };
+        });
+    };
+    // SAFETY: the blocks cover the weights.
+    let sums = unsafe { sum_of_shares(shares.count(), height * width, fill) };
+    Some(if swaps { transposed(&sums, size) } else { sums })
+}
+
+fn transposed(matrix: &[f32], [height, width]: [usize; 2]) -> Vec<f32> {
+    let bands = Pieces::within(width, LINE, LINE);
+    let fill = |out: Shared| {
+        tasks::for_each([bands.count()], &|[band]| {
+            let (own, mut rows) = (bands.get(band), Scratch::new(LINE * height));
+            gemm::transpose(
+                (&matrix[own.start..], width),
+                [height, own.len()],
+                (&mut rows, height),
+            );
+            // SAFETY: each task has its own rows of the result, and `rows` holds as many.
+            unsafe {
+                out.at(own.start * height)
+                    .copy_from(rows.as_ptr(), own.len() * height)
+            };
+        });
+    };
+    // SAFETY: the bands cover the result.
+    unsafe { filled_by(matrix.len(), fill) }
+}
