@@ -27,7 +27,9 @@ ROOT = Path(__file__).resolve().parent.parent
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 BLOCK = re.compile(r"^```(\w*).*?\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"(?<![\w/-])flashover +([a-z].*)")
-ONLY_PARSED = re.compile(r"--recipe (profile|directml)|--(world-size|rank|dist-|devices)")
+ONLY_PARSED = re.compile(
+    r"--recipe (profile|directml|cifar-fast)|--(world-size|rank|dist-|devices)"
+)
 TINY = """
 epochs: 1
 limit_train_batches: 1

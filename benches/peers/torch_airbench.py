@@ -1,6 +1,11 @@
 """`--recipe cifar-fast`, spelled out in PyTorch. The images wait in memory as one tensor."""
 
+import argparse
+import json
+import statistics
+import time
 from collections.abc import Callable, Iterator
+from itertools import islice, pairwise
 from pathlib import Path
 
 import torch
@@ -11,6 +16,7 @@ from torchvision.datasets import ImageFolder
 from torchvision.io import ImageReadMode, decode_image
 
 BATCH = 2000
+EPOCHS = 8
 SHIFT = 2
 MEAN = torch.tensor([0.4914, 0.4822, 0.4465]).view(3, 1, 1)
 STD = torch.tensor([0.2470, 0.2435, 0.2616]).view(3, 1, 1)
@@ -19,10 +25,10 @@ LAYOUT = torch.channels_last
 Split = tuple[Tensor, Tensor]
 
 
-def read(folder: Path) -> Split:
-    files = ImageFolder(folder)
-    pixels = torch.stack([decode_image(path, ImageReadMode.RGB) for path, _ in files.samples])
-    return (pixels / 255 - MEAN) / STD, torch.tensor(files.targets)
+def read(folder: Path, every: int = 1) -> Split:
+    paths, labels = zip(*ImageFolder(folder).samples[::every], strict=True)
+    pixels = torch.stack([decode_image(path, ImageReadMode.RGB) for path in paths])
+    return (pixels / 255 - MEAN) / STD, torch.tensor(labels)
 
 
 def whitening_filters(images: Tensor) -> Tensor:
@@ -98,3 +104,26 @@ def top1(model: Airbench, split: Split) -> float:
                     total = total + weight * model(each.contiguous(memory_format=LAYOUT)).softmax(1)
             guesses.append(total.argmax(1))
     return 100 * (torch.cat(guesses) == split[1]).double().mean().item()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--compiled", action="store_true")
+    parser.add_argument("--steps", type=int, help="only time so many, after one that warms up")
+    options = parser.parse_args()
+    torch.manual_seed(options.seed)
+    split = read(options.folder / "train", 10 if options.steps else 1)
+    steps = train(split, EPOCHS, options.compiled)
+    if options.steps:
+        ends = [time.perf_counter() for _ in islice(steps, 1 + options.steps)]
+        median = statistics.median(1e3 * (end - start) for start, end in pairwise(ends))
+        print(json.dumps({"step_ms": {"median": median}}))
+    else:
+        *_, model = steps
+        print(json.dumps({"top1": top1(model, read(options.folder / "test"))}))
+
+
+if __name__ == "__main__":
+    main()

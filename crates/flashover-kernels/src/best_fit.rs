@@ -8,7 +8,9 @@ use range_alloc::RangeAllocator;
 
 /// The sizes that are placed here. Smaller ones waste little, and larger ones a small share.
 const PLACED: Range<usize> = 1 << 20..512 << 20;
-const SEGMENT: Range<usize> = 128 << 20..1 << 30;
+/// Segments grow quickly, so that a small program takes little address space and a large one has
+/// few ends of segments.
+const SEGMENT: Range<usize> = 16 << 20..2 << 30;
 /// A cache line.
 const ALIGN: usize = 64;
 
@@ -45,7 +47,7 @@ impl<A: GlobalAlloc> BestFit<A> {
         let found = (segments.iter_mut()).find_map(|it| it.allocate_range(size).ok());
         let block = found.or_else(|| {
             let so_far: usize = segments.iter().map(|it| it.initial_range().len()).sum();
-            let len = so_far.max(4 * size).clamp(SEGMENT.start, SEGMENT.end);
+            let len = (3 * so_far).max(size).clamp(SEGMENT.start, SEGMENT.end);
             // SAFETY: the layout is not empty.
             let first = unsafe { self.inner.alloc(Layout::from_size_align(len, ALIGN).ok()?) };
             let start = (!first.is_null()).then(|| first.expose_provenance())?;
@@ -53,6 +55,10 @@ impl<A: GlobalAlloc> BestFit<A> {
             segments.last_mut()?.allocate_range(size).ok()
         })?;
         Some(std::ptr::with_exposed_provenance_mut(block.start))
+    }
+
+    fn holds(&self, block: *mut u8) -> bool {
+        (self.segments().iter()).any(|it| it.initial_range().contains(&block.addr()))
     }
 
     /// Whether the block lay in a segment, where it is now free.
@@ -95,17 +101,21 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for BestFit<A> {
         }
     }
 
+    /// A block that grows is no tensor, and goes to the inner allocator.
+    ///
     /// # Safety
     /// As for [`GlobalAlloc::realloc`].
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        // SAFETY: a block of such a layout came from the inner allocator. Otherwise the caller
+        // SAFETY: a block outside the segments came from the inner allocator. Otherwise the caller
         // vouches for the new layout, and both blocks hold the bytes that are copied.
         unsafe {
-            if !is_placed(layout) {
+            if !(is_placed(layout) && self.holds(block)) {
                 return self.inner.realloc(block, layout, size);
             }
-            let moved = self.alloc(Layout::from_size_align_unchecked(size, layout.align()));
+            let moved = self
+                .inner
+                .alloc(Layout::from_size_align_unchecked(size, layout.align()));
             if !moved.is_null() {
                 moved.copy_from_nonoverlapping(block, size.min(layout.size()));
                 self.dealloc(block, layout);

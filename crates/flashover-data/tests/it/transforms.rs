@@ -179,7 +179,7 @@ fn small_sources_get_the_cifar_augmentation() {
     assert_eq!(Augment::for_size(None), Augment::Imagenet);
     assert_bad_input(
         "auto".parse::<Augment>(),
-        &["\"auto\"", "imagenet, cifar, modern, light, none"],
+        &["\"auto\"", "imagenet, cifar, shift, modern, light, none"],
     );
 }
 

@@ -22,26 +22,15 @@ struct Multiplier {
     head_len: usize,
     /// Floats in a row of scores: the tokens, rounded up to whole vectors.
     width: usize,
-    transposed: Scratch,
     panels: Scratch,
 }
 
 impl Multiplier {
     /// `left × rightᵀ`, as scores.
     fn scores(&mut self, left: &[f32], right: &[f32], scores: &mut [f32]) {
-        for (token, row) in right.chunks(self.head_len).enumerate() {
-            for (channel, &value) in row.iter().enumerate() {
-                self.transposed[channel * self.width + token] = value;
-            }
-        }
-        let size = [self.head_len, self.width];
-        gemm::pack(
-            self.isa,
-            &self.transposed,
-            self.width,
-            size,
-            &mut self.panels,
-        );
+        let (from, size) = ((right, self.head_len), [self.head_len, self.width]);
+        let unpadded = [self.head_len, self.tokens];
+        gemm::pack_columns(self.isa, from, 0..self.head_len, unpadded, &mut self.panels);
         self.multiply(Left::row_major(left, self.head_len), size, scores);
     }
 
@@ -99,8 +88,6 @@ impl<'a> Window<'a> {
     ) -> Self {
         let (tokens, head_len) = (attention.window_len, attention.head_len);
         let width = tokens.next_multiple_of(isa.lanes());
-        let mut transposed = Scratch::new(head_len * width);
-        transposed.fill(0.0);
         let panels = Scratch::new(width * head_len.next_multiple_of(LINE));
         Self {
             attention,
@@ -113,7 +100,6 @@ impl<'a> Window<'a> {
                 tokens,
                 head_len,
                 width,
-                transposed,
                 panels,
             },
             rows: std::array::from_fn(|_| Scratch::new(tokens * head_len)),
@@ -198,6 +184,7 @@ impl<'a> Window<'a> {
         isa.vectorize_math(
             #[inline(always)]
             |math| {
+                columns.fill(f32::NEG_INFINITY);
                 for (key, row) in scores.chunks_mut(width).enumerate() {
                     row.iter_mut().for_each(|score| *score *= scale);
                     if let Some(bias) = bias {
@@ -213,6 +200,9 @@ impl<'a> Window<'a> {
                         // `exp` turns these into exactly 0. Every column, the padding's too, keeps
                         // the first key, so that its largest score is finite.
                         row[..key].fill(f32::NEG_INFINITY);
+                    }
+                    for (largest, &score) in columns.iter_mut().zip(&*row) {
+                        *largest = if score > *largest { score } else { *largest };
                     }
                 }
                 softmax_down_columns(math, scores, columns);
@@ -307,26 +297,17 @@ impl<'a> Window<'a> {
     }
 }
 
+/// `largest` has each column's largest score.
 #[inline(always)]
-fn softmax_down_columns(math: Math, scores: &mut [f32], columns: &mut [f32]) {
-    let width = columns.len();
-    columns.fill(f32::NEG_INFINITY);
-    for row in scores.chunks(width) {
-        for (largest, &score) in columns.iter_mut().zip(row) {
-            *largest = if score > *largest { score } else { *largest };
-        }
-    }
-    for row in scores.chunks_mut(width) {
-        for (score, largest) in row.iter_mut().zip(&*columns) {
-            *score = math.exp(*score - largest);
-        }
-    }
+fn softmax_down_columns(math: Math, scores: &mut [f32], largest: &[f32]) {
+    let width = largest.len();
+    let columns = &mut Scratch::new(width)[..];
     columns.fill(0.0);
-    for row in scores.chunks(width) {
-        columns
-            .iter_mut()
-            .zip(row)
-            .for_each(|(sum, term)| *sum += term);
+    for row in scores.chunks_mut(width) {
+        for ((score, largest), sum) in row.iter_mut().zip(largest).zip(&mut *columns) {
+            *score = math.exp(*score - largest);
+            *sum += *score;
+        }
     }
     columns.iter_mut().for_each(|sum| *sum = sum.recip());
     for row in scores.chunks_mut(width) {

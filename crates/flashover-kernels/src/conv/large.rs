@@ -1,11 +1,15 @@
 //! Wide 1×1 convolutions and linear layers in `f32`, whose weights serve one pass.
 //!
-//! The output and the input's gradient take one level of Strassen. The weights' gradient does not:
-//! that of an unused channel would be rounding in place of zero, which Adam scales up to a step.
+//! The output and the input's gradient take one level of Strassen, if their rows are alike in size.
+//! The weights' gradient never does: that of an unused channel would be rounding in place of
+//! zero, which Adam scales up to a step.
+
+use rayon::prelude::*;
 
 use super::blocks::pixel_shares;
 use super::{Algorithm, Conv, Input, Source, Weights, sum_of_shares, volume};
 use crate::gemm::{self, TILE_ROWS};
+use crate::math::sum_of;
 use crate::memory::{Scratch, Shared, filled_by};
 use crate::simd::LINE;
 use crate::sink::Sink;
@@ -14,8 +18,11 @@ use crate::tally::Tally;
 use crate::tasks::{self, Pieces};
 use crate::{Activation, Element, Epilogue, Isa, Values};
 
-/// With fewer input or output channels, Strassen's sums cost more than its saved product.
-const LEAST_HALVED: usize = 192;
+/// With fewer channels on either side, Strassen's sums cost as much as its saved product.
+const LEAST_HALVED: usize = 384;
+/// Strassen adds rows to each other, so each gets the rounding errors of another. The largest row
+/// may be this many times the smallest.
+const MOST_SPREAD: f32 = 256.0;
 /// With fewer on either side, or no more than twice as many on both, the weights' gradient gains
 /// nothing by copying its factors.
 const LEAST_CHANNELS: usize = 96;
@@ -43,6 +50,31 @@ fn factor<'a>(source: &Source<'a>) -> Option<Factor<'a>> {
     })
 }
 
+/// Whether all rows are finite and of one order of size. The zeros of a padded token must stay
+/// zeros, and the huge gradient that cosine attention gives it must not reach another row.
+fn has_like_rows(isa: Isa, matrix: Factor, [rows, len]: [usize; 2]) -> bool {
+    let size = |row: usize| {
+        let row = &matrix.values[row * matrix.pitch..][..len];
+        isa.vectorize(
+            #[inline(always)]
+            || sum_of(row, row, |value, _| value.abs()),
+        )
+    };
+    let sizes: Vec<_> = (0..rows)
+        .into_par_iter()
+        .with_min_len(64)
+        .map(size)
+        .collect();
+    let least = sizes.iter().copied().fold(f32::INFINITY, f32::min);
+    (sizes.iter()).all(|&size| size.is_finite() && size <= MOST_SPREAD * least)
+}
+
+/// Whether threads that each take a run of tasks work on the same rows, of which there are so many
+/// blocks.
+fn shares_rows(row_blocks: usize, columns: Pieces) -> bool {
+    columns.count() > 1 && row_blocks < rayon::current_num_threads()
+}
+
 /// A product that takes one level of Strassen, cut into tasks.
 struct Halved<'a> {
     factors: [Factor<'a>; 2],
@@ -53,8 +85,8 @@ struct Halved<'a> {
 }
 
 impl<'a> Halved<'a> {
-    /// `None` unless every thread gets enough to do.
-    fn new(source: &Source<'a>, weights: Weights<'a>) -> Option<Self> {
+    /// `None` unless that is safe, and every thread gets enough to do.
+    fn new(isa: Isa, source: &Source<'a>, weights: Weights<'a>) -> Option<Self> {
         let [.., ins, outs] = weights.conv.weight();
         let pixels = pixels(weights.conv, LEAST_HALVED).filter(|_| weights.rounding.is_none())?;
         let (right, depth, width) = match Factor::new(weights.values, outs) {
@@ -68,17 +100,16 @@ impl<'a> Halved<'a> {
         let columns = Pieces::within(width, 2 * LINE, HALVED_TASK[1]);
         let filled = (rows.count() * columns.count()).next_multiple_of(threads);
         // Narrower tasks cost less than shorter ones, if each keeps enough columns.
-        let cuts = [
-            (rows, columns.recut(filled / rows.count())),
-            (rows.recut(filled / columns.count()), columns),
-        ];
-        let (rows, columns) = cuts.into_iter().find(|(rows, columns)| {
+        let shorter = (1..threads).map(|more| (rows.recut(rows.count() + more), columns));
+        let mut cuts = std::iter::once((rows, columns.recut(filled / rows.count()))).chain(shorter);
+        let (rows, columns) = cuts.find(|(rows, columns)| {
             let tasks = rows.count() * columns.count();
             let is_even = tasks.next_multiple_of(threads) * 19 <= tasks * 20;
-            is_even && rows.longest() >= FEWEST_ROWS && columns.longest() >= LEAST_HALVED
+            is_even && rows.longest() >= FEWEST_ROWS && 2 * columns.longest() >= LEAST_HALVED
         })?;
-        Some(Self {
-            factors: [factor(source)?, right],
+        let left = factor(source)?;
+        has_like_rows(isa, left, [pixels, depth]).then_some(Self {
+            factors: [left, right],
             rows,
             depth,
             columns,
@@ -93,17 +124,26 @@ impl<'a> Halved<'a> {
             down,
             across,
         ]| {
+            let (rows, columns) = (self.rows.get(down), self.columns.get(across));
             let block = Block {
+                result: (
+                    out.skip(rows.start * self.width + columns.start),
+                    self.width,
+                ),
                 factors: self.factors,
-                rows: self.rows.get(down),
+                rows,
                 depths: 0..self.depth,
-                columns: self.columns.get(across),
+                columns,
                 is_halved: true,
                 start,
-                result: (out, self.width),
             };
             // SAFETY: each task has its own block of the result.
-            unsafe { block.multiply(isa) };
+            unsafe {
+                match shares_rows(self.rows.count(), self.columns) {
+                    true => block.multiply_apart(isa),
+                    false => block.multiply(isa),
+                }
+            }
             if let Some(tally) = tally {
                 let offsets = Vec::from_iter(block.rows.map(|row| row * self.width));
                 // SAFETY: that block has just been written.
@@ -132,7 +172,11 @@ pub(super) fn forward<E: Element>(
     ) = (weights.conv, epilogue);
     let has_only_bias = scale.is_none() && residual.is_none() && activation == Activation::Identity;
     (has_only_bias && E::HALF.is_none()).then_some(())?;
-    let product = Halved::new(&Source::new(input, conv.input, Algorithm::Direct), weights)?;
+    let product = Halved::new(
+        isa,
+        &Source::new(input, conv.input, Algorithm::Direct),
+        weights,
+    )?;
     let zeros = vec![0.0; conv.out_channels];
     let start = Start::Row(
         bias.inspect(|it| assert_eq!(it.len(), zeros.len()))
@@ -151,7 +195,7 @@ pub(super) fn forward<E: Element>(
 /// # Safety
 /// `sink` has the input's shape, and no epilogue.
 pub(super) unsafe fn try_input_grad(isa: Isa, grad: &Source, weights: Weights, sink: Sink) -> bool {
-    let Some((product, out)) = Halved::new(grad, weights).zip(sink.floats()) else {
+    let Some((product, out)) = Halved::new(isa, grad, weights).zip(sink.floats()) else {
         return false;
     };
     let zeros = vec![0.0; product.width];
@@ -170,7 +214,7 @@ pub(super) fn weight_grad(isa: Isa, conv: &Conv, [input, grad]: [&Source; 2]) ->
     let (pixels, [.., ins, outs]) = (pixels(conv, LEAST_CHANNELS)?, conv.weight());
     let (input, grad) = (factor(input)?, factor(grad)?);
     // Many rows pay for packing the right factor, so a narrow input changes sides.
-    let swaps = ins < outs.min(PLAIN_TASK[1] * 3 / 4);
+    let swaps = ins < outs.min(LEAST_HALVED);
     let (factors, size @ [height, width]) = match !swaps {
         true => ([input.transposed(), grad], [ins, outs]),
         false => ([grad.transposed(), input], [outs, ins]),
@@ -185,21 +229,27 @@ pub(super) fn weight_grad(isa: Isa, conv: &Conv, [input, grad]: [&Source; 2]) ->
         return None;
     }
     let (shares, zeros) = (Pieces::new(pixels, LINE, shares), vec![0.0; width]);
+    let is_apart = shares_rows(shares.count() * rows.count(), columns);
     let fill = |outs: &[Shared]| {
         let counts = [shares.count(), rows.count(), columns.count()];
         tasks::for_each(counts, &|[share, down, across]| {
             let (rows, columns) = (rows.get(down), columns.get(across));
             let block = Block {
+                result: (outs[share].skip(rows.start * width + columns.start), width),
                 factors,
                 rows,
                 depths: shares.get(share),
                 columns,
                 is_halved: false,
                 start: Start::Row(&zeros),
-                result: (outs[share], width),
             };
             // SAFETY: each task has its own block of its share's gradient.
-            unsafe { block.multiply(isa) };
+            unsafe {
+                match is_apart {
+                    true => block.multiply_apart(isa),
+                    false => block.multiply(isa),
+                }
+            }
         });
     };
     // SAFETY: the blocks cover the weights.

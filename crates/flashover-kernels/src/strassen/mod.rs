@@ -13,7 +13,7 @@ use std::ops::Range;
 use crate::Isa;
 use crate::gemm::{self, TILE_ROWS};
 use crate::isa::with_simd;
-use crate::memory::{Scratch, Shared};
+use crate::memory::{Scratch, Shared, spread};
 use crate::simd::{LINE, Simd};
 use crate::tasks::{Pieces, shifted};
 pub(crate) use factor::Factor;
@@ -40,6 +40,7 @@ pub(crate) enum Start<'a> {
 }
 
 /// A block of `left × right`, for one thread.
+#[derive(Clone)]
 pub(crate) struct Block<'a> {
     pub factors: [Factor<'a>; 2],
     pub rows: Range<usize>,
@@ -49,14 +50,13 @@ pub(crate) struct Block<'a> {
     /// Whether it takes one level of Strassen. A second has cost more than it saved.
     pub is_halved: bool,
     pub start: Start<'a>,
-    /// The whole result, and the floats from one of its rows to the next.
+    /// The block's first value in the result, and the floats from one of its rows to the next.
     pub result: (Shared, usize),
 }
 
 impl Block<'_> {
     /// # Safety
-    /// The block lies inside the result, where no other thread touches it. To start from the
-    /// result, it has been written.
+    /// No other thread touches the block. To start from the result, it has been written.
     pub(crate) unsafe fn multiply(&self, isa: Isa) {
         assert!(self.columns.len().is_multiple_of(LINE) && !self.depths.is_empty());
         if let Start::Row(row) = self.start {
@@ -64,6 +64,34 @@ impl Block<'_> {
         }
         // SAFETY: the contract is the same.
         with_simd!(isa, |simd| unsafe { self.multiply_with(simd, isa) });
+    }
+
+    /// [`Block::multiply`] in a copy, for a block whose rows go on in another thread's.
+    ///
+    /// Sums are added to a block many times, and each core's prefetcher takes lines from the other
+    /// side of the border. Between chiplets that costs a sixth of the speed.
+    ///
+    /// # Safety
+    /// As for [`Block::multiply`].
+    pub(crate) unsafe fn multiply_apart(&self, isa: Isa) {
+        let ((result, pitch), width) = (self.result, self.columns.len());
+        let mut copy = Scratch::new(self.rows.len() * spread(width));
+        // SAFETY: the copy has the block's size, and the caller vouches for the block.
+        unsafe {
+            if let Start::Result = self.start {
+                for (row, own) in copy.chunks_mut(spread(width)).enumerate() {
+                    own.as_mut_ptr().copy_from(result.at(row * pitch), width);
+                }
+            }
+            let apart = Self {
+                result: (Shared::new(&mut copy), spread(width)),
+                ..self.clone()
+            };
+            apart.multiply(isa);
+            for (row, own) in copy.chunks(spread(width)).enumerate() {
+                result.at(row * pitch).copy_from(own.as_ptr(), width);
+            }
+        }
     }
 
     /// # Safety
@@ -94,7 +122,9 @@ impl Block<'_> {
                     let rows = rows.clip(down, own);
                     let columns = columns.clip(across, &(0..columns.len));
                     let (result, pitch) = self.result;
-                    let to = result.at(rows.start * pitch + columns.start);
+                    let to = result
+                        .at((rows.start - self.rows.start) * pitch + columns.start
+                            - self.columns.start);
                     let from = match self.start {
                         Start::Row(row) if !is_written[down][across] => {
                             (row[columns.start..].as_ptr(), 0)

@@ -62,7 +62,7 @@ fn muon_learns_and_resumes() {
     let sandbox = Sandbox::new();
     assert_resumes(
         &sandbox,
-        &format!("{TINY} --optimizer muon --epochs 3"),
+        &format!("{TINY} --optimizer muon --lr 0.01 --epochs 3"),
         &[4],
     );
     let losses = sandbox.each_step("whole", "train_loss");

@@ -29,9 +29,10 @@ fn same_rows(matrix: &[f32], columns: usize) -> Vec<f32> {
 #[test]
 fn all_passes_match_the_reference_with_odd_halves_and_a_norm() {
     for ([pixels, ins, outs], threads) in [
-        ([289, 192, 208], 1),
-        ([613, 784, 192], 2),
-        ([871, 208, 400], 3),
+        ([301, 112, 208], 1),
+        ([289, 384, 400], 1),
+        ([613, 784, 384], 2),
+        ([871, 400, 416], 3),
     ] {
         let (conv, pitch) = (Conv::new([pixels, 1, 1, ins], outs, 1), ins + 3);
         let [stored, weight, grad, earlier] = [
@@ -64,7 +65,7 @@ fn all_passes_match_the_reference_with_odd_halves_and_a_norm() {
         let check_isa = |isa| {
             let (actual, moments) = conv.forward_with_moments(isa, input, &weight, epilogue);
             let halved = large::forward(isa, input, conv.weights(&weight, None), epilogue, None);
-            assert!(halved.is_some_and(|it| it == actual));
+            assert!(halved.as_ref() == (ins >= 384).then_some(&actual));
             assert_close(&same_rows(&actual, outs), &output);
             let expected = Moments::of(isa, &actual, outs);
             assert_close(&moments.mean, &crate::testing::to_f64(&expected.mean));
@@ -88,5 +89,37 @@ fn all_passes_match_the_reference_with_odd_halves_and_a_norm() {
             assert!(!of_unused.is_empty() && of_unused.into_iter().all(|&it| it == 0.0));
         };
         on_threads(threads, || on_every_isa(check_isa));
+    }
+}
+
+#[test]
+fn a_row_of_zeros_or_a_huge_one_leaves_the_others_as_they_are() {
+    let (rows, channels) = (300, 384);
+    let (conv, weight) = (
+        Conv::new([rows, 1, 1, channels], channels, 1),
+        random(channels * channels, 1),
+    );
+    for factor in [0.0, 1e12, f32::NAN] {
+        let mut values = random(rows * channels, 2);
+        values[..channels].iter_mut().for_each(|it| *it *= factor);
+        let left = |row, at| values[row * channels + at];
+        let output = some_rows([rows, channels, channels], left, |at, to| {
+            weight[at * channels + to]
+        });
+        let input_grad = some_rows([rows, channels, channels], left, |at, to| {
+            weight[to * channels + at]
+        });
+        let check_isa = |isa| {
+            let forward: Vec<f32> = conv.forward(isa, &values, &weight, Epilogue::default());
+            for (actual, expected) in [
+                (forward, &output),
+                (conv.input_grad(isa, &values, &weight), &input_grad),
+            ] {
+                assert_close(&same_rows(&actual, channels), expected);
+                assert!(actual[channels..].iter().all(|it| it.abs() < 100.0));
+                assert!(factor != 0.0 || actual[..channels].iter().all(|&it| it == 0.0));
+            }
+        };
+        on_threads(1, || on_every_isa(check_isa));
     }
 }

@@ -45,7 +45,7 @@ pub fn trainer() -> TrainerBuilder {
 }
 
 /// The downloads, the uploaded bytes, the launches and the replays of each step after the third.
-fn traffic(name: &str, trainer: TrainerBuilder) -> Vec<[usize; 4]> {
+fn traffic(task: ImageClassifier, trainer: TrainerBuilder) -> Vec<[usize; 4]> {
     let counts = super::open(1, Traits::default())[0].counts.clone();
     let totals = Arc::new(Mutex::new(Vec::new()));
     let seen = totals.clone();
@@ -62,11 +62,7 @@ fn traffic(name: &str, trainer: TrainerBuilder) -> Vec<[usize; 4]> {
         Ok(())
     });
     let trainer = trainer.max_steps(6).log_every_n_steps(100).callback(watch);
-    trainer
-        .build()
-        .unwrap()
-        .fit(classifier(name), images(64, 2))
-        .unwrap();
+    trainer.build().unwrap().fit(task, images(64, 2)).unwrap();
     let totals = totals.lock().unwrap();
     let step = |pair: &[[usize; 4]]| std::array::from_fn(|at| pair[1][at] - pair[0][at]);
     totals[2..].windows(2).map(step).collect()
@@ -76,18 +72,21 @@ fn traffic(name: &str, trainer: TrainerBuilder) -> Vec<[usize; 4]> {
 fn a_step_that_logs_nothing_reads_nothing_and_replays_its_two_passes() {
     let busy = trainer().accumulate_grad_batches(1).clip(Clip::Norm(1.0));
     // GoogLeNet adds the losses of three heads.
-    for [downloads, uploaded, launches, replays] in traffic("googlenet", busy) {
+    for [downloads, uploaded, launches, replays] in traffic(classifier("googlenet"), busy) {
         assert_eq!((downloads, replays >= 2), (0, true));
         assert!(uploaded < 200_000 && launches < 40, "{uploaded} {launches}");
     }
-    for [downloads, ..] in traffic("smallnet", trainer().accumulate_grad_batches(2)) {
+    for [downloads, ..] in traffic(classifier("smallnet"), trainer().accumulate_grad_batches(2)) {
         assert_eq!(downloads, 0);
     }
 }
 
 #[test]
 fn a_scaled_step_reads_one_number() {
-    for [downloads, ..] in traffic("smallnet", trainer().precision(Precision::F16Mixed)) {
+    for [downloads, ..] in traffic(
+        classifier("smallnet"),
+        trainer().precision(Precision::F16Mixed),
+    ) {
         assert_eq!(downloads, 1);
     }
 }
@@ -105,7 +104,7 @@ fn muon_stays_on_the_card_and_ends_where_the_cpu_does() {
             StateDict::of(&classifier("smallnet")),
             StateDict::of(&fit(1).task),
         );
-        let counts = super::open(1, Traits::default())[0].counts.clone();
+        super::open(1, Traits::default());
         let found = StateDict::of(&fit(1).task);
         for (name, found) in found.iter() {
             let distance = |from: &StateDict| -> f32 {
@@ -116,11 +115,11 @@ fn muon_stays_on_the_card_and_ends_where_the_cpu_does() {
             };
             assert!(distance(&expected) <= 1e-3 * distance(&start), "{name}");
         }
-        let downloads = |steps| {
-            let before = counts.downloads.load(Relaxed);
-            fit(steps);
-            counts.downloads.load(Relaxed) - before
-        };
-        assert_eq!(downloads(2), downloads(3));
+        let task = classifier("smallnet").optimizers(move || muon.into());
+        assert!(
+            traffic(task, trainer())
+                .iter()
+                .all(|&[downloads, ..]| downloads == 0)
+        );
     }
 }
