@@ -52,7 +52,7 @@ def batches(split: Split, epochs: int) -> Iterator[Split]:
     side, first_flips = images.shape[-1], torch.randint(2, (len(images),))
     padded = functional.pad(images, [SHIFT] * 4, "reflect")
     for epoch in range(epochs):
-        for chosen in torch.randperm(len(images))[: len(images) // BATCH * BATCH].split(BATCH):
+        for chosen in torch.randperm(len(images))[: len(images) // BATCH * BATCH].view(-1, BATCH):
             corners = torch.randint(2 * SHIFT + 1, (BATCH, 2)).tolist()
             places = zip(chosen.tolist(), corners, strict=True)
             crops = torch.stack([padded[i, :, y : y + side, x : x + side] for i, (y, x) in places])
@@ -65,7 +65,7 @@ def train(split: Split, epochs: int, compiled: bool) -> Iterator[Airbench]:
     """Yields the model after each step."""
     model = Airbench(int(split[1].max()) + 1)
     model.whiten.weight.data = whitening_filters(split[0][torch.randperm(len(split[0]))[:5000]])
-    model.to(memory_format=LAYOUT)  # type: ignore[call-overload]
+    model.to(memory_format=LAYOUT)
     forward: Callable[[Tensor], Tensor] = torch.compile(model) if compiled else model
     trained = [it for it in model.parameters() if it.requires_grad]
     velocities = {it: torch.zeros_like(it) for it in trained if it.dim() == 4}
@@ -95,7 +95,7 @@ def top1(model: Airbench, split: Split) -> float:
     model.eval()
     side, guesses = split[0].shape[-1], []
     with torch.inference_mode():
-        for images in split[0].split(500):
+        for images in torch.split(split[0], 500):
             padded = functional.pad(images, [1] * 4, "reflect")
             total = torch.zeros(())
             for at, weight in enumerate([1, 2, 1]):
