@@ -252,7 +252,7 @@ proptest! {
         let tiff = Tiff::of(bits, format, channels).tag(338, &vec![0; extra_bands]);
         let tiff = Tiff { is_big, is_big_endian, is_planar, is_tiled, is_deflated, ..tiff };
         let mut rng = rng(seed);
-        let levels: Vec<u8> = (0..width * height * channels).map(|_| rng.random()).collect();
+        let levels: Vec<u8> = (0..width * height * channels).map(|_| rng.random::<u8>()).collect();
         let values: Vec<_> = levels.iter().map(|&level| f64::from(level)).collect();
         let file = tiff.write([width, height], &values);
         let colour = |x, y| [0, 1, 2].map(|channel| levels[(y * width + x) * channels + channel]);

@@ -154,7 +154,11 @@ impl Translation<'_> {
 
     /// A list names GPUs by their numbers.
     fn devices(&mut self, entry: &Entry) {
-        let numbers = entry.values.iter().flatten().map(|text| text.parse().ok());
+        let numbers = entry
+            .values
+            .iter()
+            .flatten()
+            .map(|text| text.parse::<u16>().ok());
         let numbers: Vec<u16> = numbers.collect::<Option<_>>().unwrap_or_default();
         let is_a_row = numbers.is_sorted_by(|a, b| a.checked_add(1) == Some(*b));
         let Some(&first) = numbers.first().filter(|_| is_a_row) else {
