@@ -292,7 +292,14 @@ fn home_of(checkpoint: &Path) -> Option<PathBuf> {
     let folder = checkpoint
         .parent()
         .filter(|folder| folder.ends_with(CHECKPOINTS))?;
-    folder.parent().map(Path::to_owned)
+    folder.parent().map(without_verbatim_prefix)
+}
+
+/// On Windows a canonical path starts with `\\?\`, which many programs cannot open.
+fn without_verbatim_prefix(path: &Path) -> PathBuf {
+    let plain = path.to_str().and_then(|text| text.strip_prefix(r"\\?\"));
+    let plain = plain.map(Path::new).filter(|plain| same(plain, path));
+    plain.unwrap_or(path).into()
 }
 
 fn same(left: &Path, right: &Path) -> bool {

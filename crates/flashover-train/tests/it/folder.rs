@@ -75,7 +75,9 @@ fn the_last_checkpoint_continues_in_its_folder_and_another_in_a_new_one() -> Res
         .resume(from("last"))
         .build()?
         .fit(Slope::new(), ones(1))?;
-    assert_eq!(continued.run_dir, Some(first.path().canonicalize()?));
+    let real = first.path().canonicalize()?.display().to_string();
+    let real = real.trim_start_matches(r"\\?\");
+    assert_eq!(continued.run_dir, Some(real.into()));
 
     let branched = saving(second.path())
         .max_epochs(3)
