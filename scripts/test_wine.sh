@@ -2,6 +2,7 @@
 # Builds the binary for Windows with MinGW, and runs its commands under Wine.
 # Needs Debian's wine, wine64, gcc-mingw-w64-x86-64 and nasm, and a Rust toolchain with either the
 # target below or the component rust-src.
+# Ctrl-C is left out: signal-hook needs the C runtime's SIG_GET, and crashes in Wine 8.0 without it.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
