@@ -59,6 +59,8 @@ pub use collective::{Collective, Values};
 pub use error::{Error, Result};
 pub use half::bf16;
 pub use job::Job;
+#[doc(hidden)]
+pub use launch::relaunch_as;
 pub use member::Member;
 pub use rendezvous::{Rendezvous, Seat};
 pub use threads::replicas;

@@ -21,6 +21,11 @@ pub fn set_threads(threads: usize) -> Result<()> {
         let message = format!("the number of threads is from 1 to {MOST}, not {threads}");
         return Err(Error::bad_input(message));
     }
+    // A failed attempt would leave the process without a shared pool for good.
+    if rayon::current_thread_index().is_some() {
+        let message = format!("cannot start {threads} threads: they have started already");
+        return Err(Error::failure(message));
+    }
     let mut pool = rayon::ThreadPoolBuilder::new().num_threads(threads);
     // A caller inside the pool saves a wake-up for each kernel. A pool of the caller alone would
     // never serve other threads.

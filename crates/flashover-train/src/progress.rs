@@ -1,20 +1,28 @@
-//! Progress on stderr: bars on a terminal, plain lines anywhere else.
+//! Progress on stderr: bars on a terminal, plain lines anywhere else. A parent process may draw the
+//! bars instead.
 
 use std::fmt::Write;
 use std::io::{self, IsTerminal};
+use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde_json::json;
 
+use crate::cli::Parent;
 use crate::error::tell;
 use crate::{Callback, Context, Event, Result, Stage, Timing};
 
 const BAR: &str = "{prefix} {wide_bar} {pos}/{len} {eta:>3}\n{wide_msg}";
+/// A notebook slows down if it is redrawn much more often.
+const REDRAW: Duration = Duration::from_millis(250);
 
 pub(crate) struct Progress {
     every: u64,
     unit: String,
     on_terminal: bool,
     bar: Option<ProgressBar>,
+    /// When the parent last drew this pass's bar.
+    drawn_at: Option<Instant>,
     /// The steps since the last report, and those of the epoch.
     recent: Timing,
     epoch: Timing,
@@ -27,14 +35,18 @@ impl Progress {
             unit: unit.into(),
             on_terminal: io::stderr().is_terminal(),
             bar: None,
+            drawn_at: None,
             recent: Timing::default(),
             epoch: Timing::default(),
         }
     }
 
     fn advance(&mut self, context: &Context) -> Result<()> {
-        if self.bar.is_none() && self.on_terminal {
-            let bar = ProgressBar::new(0).with_style(ProgressStyle::with_template(BAR)?);
+        let parent = Parent::with_bar();
+        if self.bar.is_none() && (self.on_terminal || parent.is_some()) {
+            let bar = parent.map_or_else(|| ProgressBar::new(0), |_| ProgressBar::hidden());
+            let bar = bar.with_style(ProgressStyle::with_template(BAR)?);
+            self.drawn_at = None;
             self.bar = Some(
                 bar.with_prefix(title(context))
                     .with_finish(ProgressFinish::AndClear),
@@ -45,6 +57,15 @@ impl Progress {
                 state.set_len(context.shared.batches as u64);
                 state.set_pos(context.batch_index() as u64 + 1);
             });
+            if let Some(parent) = parent
+                && self.drawn_at.is_none_or(|at| at.elapsed() >= REDRAW)
+            {
+                self.drawn_at = Some(Instant::now());
+                let (done, total) = (bar.position(), bar.length());
+                let (title, text) = (bar.prefix(), bar.message());
+                let state = json!({ "title": title, "done": done, "total": total, "text": text });
+                parent.send(json!({ "bar": state }));
+            }
         }
         Ok(())
     }

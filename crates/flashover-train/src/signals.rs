@@ -19,6 +19,8 @@ struct Flags {
 static FLAGS: LazyLock<Flags> = LazyLock::new(Flags::default);
 /// How many fits are listening, once the handlers are installed.
 static LISTENERS: Mutex<Option<usize>> = Mutex::new(None);
+/// Whether all fits are to stop, the later ones too.
+static IS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 /// While one of these lives, a signal is recorded instead of ending the process.
 pub(crate) struct Signals(());
@@ -49,7 +51,18 @@ impl Drop for Signals {
 
 /// The signal that asks every live fit to stop, if one has come.
 pub(crate) fn received() -> Option<i32> {
-    Some(FLAGS.received.load(SeqCst) as i32).filter(|&signal| signal != 0)
+    let signal = Some(FLAGS.received.load(SeqCst) as i32).filter(|&signal| signal != 0);
+    signal.or(IS_INTERRUPTED.load(SeqCst).then_some(SIGINT))
+}
+
+/// Acts as a first Ctrl-C, however often it is called. If no fit has begun, there is nothing to
+/// save and the process ends. After a fit it goes on, to write the report and the result.
+pub(crate) fn interrupt() {
+    let listeners = LISTENERS.lock().unwrap_or_else(PoisonError::into_inner);
+    if listeners.is_none() {
+        signal_hook::low_level::exit(128 + SIGINT);
+    }
+    IS_INTERRUPTED.store(true, SeqCst);
 }
 
 fn install() -> io::Result<()> {

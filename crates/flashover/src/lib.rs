@@ -23,6 +23,8 @@
 mod app;
 pub mod classifier;
 
+#[doc(hidden)]
+pub use app::python;
 pub use app::run_image_commands;
 pub use burn;
 pub use clap;

@@ -19,6 +19,7 @@ mod tuning;
 
 pub use card::open;
 pub use driver::{count, properties};
+pub use libraries::set_python_path;
 pub use nvrtc::compile;
 
 use crate::Result;

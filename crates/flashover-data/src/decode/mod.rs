@@ -7,6 +7,7 @@ mod jpeg;
 mod library;
 mod metadata;
 mod orientation;
+mod pixels;
 mod repair;
 mod rules;
 mod samples;

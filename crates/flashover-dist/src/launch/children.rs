@@ -1,7 +1,9 @@
 //! The processes that rank 0 starts when no launcher has.
 
+use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 use std::{env, io, thread};
 
@@ -14,6 +16,13 @@ pub(super) const JOB: &str = "FLASHOVER_LOCAL_JOB";
 /// How long children have to print their own errors and exit, once rank 0 has failed.
 const LAST_WORDS: Duration = Duration::from_secs(10);
 
+static RELAUNCH: OnceLock<(PathBuf, Vec<OsString>)> = OnceLock::new();
+
+/// Names the command that starts another rank, where this process's executable is an interpreter.
+pub fn relaunch_as(program: PathBuf, arguments: Vec<OsString>) {
+    RELAUNCH.get_or_init(|| (program, arguments));
+}
+
 /// Ranks 1 and up. None outlives this.
 #[derive(Default)]
 pub(crate) struct Children(Mutex<Vec<Child>>);
@@ -23,8 +32,12 @@ impl Children {
     pub(crate) fn start(&self, parent: &Place, port: u16) -> Result<()> {
         let start = |rank: usize| {
             let world_size = parent.world_size.to_string();
-            Command::new(env::current_exe()?)
-                .args(env::args_os().skip(1))
+            let (program, arguments) = match RELAUNCH.get() {
+                Some(command) => command.clone(),
+                None => (env::current_exe()?, env::args_os().skip(1).collect()),
+            };
+            Command::new(program)
+                .args(arguments)
                 .env(JOB, &parent.job)
                 .envs(["RANK", "LOCAL_RANK"].map(|name| (name, rank.to_string())))
                 .envs(["WORLD_SIZE", "LOCAL_WORLD_SIZE"].map(|name| (name, &world_size)))

@@ -13,6 +13,7 @@ use std::num::NonZeroU16;
 use crate::url::Endpoint;
 use crate::{Error, Result};
 pub(crate) use children::Children;
+pub use children::relaunch_as;
 pub(crate) use launcher::{Launcher, Place};
 pub(crate) use variables::Variables;
 

@@ -199,6 +199,14 @@ impl CommandLine {
         }))
     }
 
+    /// Whether the option `key` takes a list as one flag for each item.
+    #[doc(hidden)]
+    pub fn is_repeated(&self, key: &str) -> bool {
+        let known = Declarations::of(self.commands.iter().chain([&general()]));
+        (known.find(key))
+            .is_some_and(|it| it.option.is_list() && it.option.arg.get_value_delimiter().is_none())
+    }
+
     /// Removes a command's name from the front of `operands`.
     fn take_command(&self, operands: &mut Vec<OsString>) -> Option<&Command> {
         self.commands.iter().find(|command| {

@@ -14,6 +14,7 @@ mod lightning;
 mod machine;
 mod options;
 mod output;
+mod parent;
 mod parent_folder;
 mod program;
 pub(crate) mod resume;
@@ -23,12 +24,16 @@ pub(crate) mod yaml;
 
 pub use command_line::CommandLine;
 pub use error::UsageError;
+#[doc(hidden)]
+pub use exit::blames_input;
 pub use exit::{exit_status, main};
 pub use machine::Machine;
 pub use options::{
     CheckpointOptions, EvaluationOptions, MachineOptions, ProfilerOptions, TrainerOptions,
 };
 pub use output::{note, print, print_result, warn};
+#[doc(hidden)]
+pub use parent::Parent;
 #[doc(hidden)]
 pub use parent_folder::ParentFolder;
 pub use program::{run, run_from};

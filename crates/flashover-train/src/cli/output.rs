@@ -7,10 +7,16 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 use flashover_profile::{Profile, printable_lines};
-use serde_json::Value;
+use serde_json::{Value, json};
+
+use super::Parent;
 
 /// Writes a result and a line break to stdout. A reader that has gone, as `head` does, is no error.
 pub fn print(text: impl Display) -> io::Result<()> {
+    if let Some(parent) = Parent::get() {
+        parent.send(json!({ "result": text.to_string() }));
+        return Ok(());
+    }
     if crate::error::is_silent() {
         return Ok(());
     }

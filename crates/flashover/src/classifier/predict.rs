@@ -127,6 +127,13 @@ impl Classifier {
         let rows = logits.chunks_exact(self.card().num_classes);
         Ok(rows.map(prediction).collect())
     }
+
+    /// The pooled features of such a batch, row after row.
+    pub(crate) fn features(&self, batch: &PixelBatch) -> Result<Vec<f32>> {
+        self.model.require_one("used for features")?;
+        let features = self.model.features(batch, &self.device);
+        Ok(features.into_data().iter().collect())
+    }
 }
 
 impl Prediction {

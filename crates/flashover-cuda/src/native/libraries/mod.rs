@@ -12,6 +12,7 @@ use std::sync::OnceLock;
 use super::api::{self, cublaslt, nccl, nvrtc};
 use super::driver;
 use crate::{Error, Result};
+pub use places::set_python_path;
 
 /// The major versions of CUDA that we work with, the preferred one first.
 pub const MAJORS: [u32; 2] = [13, 12];

@@ -2,6 +2,7 @@
 
 use std::env;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 /// The variable that lists folders to search before all others, in the manner of `PATH`.
 pub const VARIABLE: &str = "FLASHOVER_CUDA_PATH";
@@ -12,6 +13,14 @@ const BELOW: &[&str] = if cfg!(windows) {
 } else {
     &["lib64", "lib"]
 };
+
+static PYTHON_PATH: OnceLock<Vec<PathBuf>> = OnceLock::new();
+
+/// Names the `sys.path` of the Python that runs this code, whose wheels go before other Pythons'.
+/// Nothing else leads to an environment that is not activated, such as a notebook's.
+pub fn set_python_path(folders: Vec<PathBuf>) {
+    PYTHON_PATH.get_or_init(|| folders);
+}
 
 /// Existing folders, each once. The empty path stands for the search of the system's loader,
 /// since a name that is joined to it stays a bare name.
@@ -52,7 +61,9 @@ fn site_packages() -> impl Iterator<Item = PathBuf> {
         .into_iter()
         .filter_map(folder_in))
     .chain(programs.flat_map(prefixes_of));
-    (prefixes.flat_map(|prefix| sites_below(&prefix))).chain(user_sites())
+    (PYTHON_PATH.get().into_iter().flatten().cloned())
+        .chain(prefixes.flat_map(|prefix| sites_below(&prefix)))
+        .chain(user_sites())
 }
 
 /// The prefixes that a folder of programs may belong to. Links are not followed, since a virtual

@@ -63,6 +63,14 @@ pub fn file_from_hugging_face(repository: &str, file: &str) -> Result<PathBuf> {
     Downloader::from_env()?.fetch_from_hub(&Hub::from_variables(variable)?, repository, file)
 }
 
+/// `FLASHOVER_CACHE`, or else a folder in the user's cache.
+#[doc(hidden)]
+pub fn cache_folder() -> Result<PathBuf> {
+    let cache = variable(CACHE).map(PathBuf::from);
+    let cache = cache.or_else(|| Some(dirs::cache_dir()?.join("flashover")));
+    cache.ok_or_else(|| Error::bad_input("there is no cache folder").help(format!("set {CACHE}")))
+}
+
 pub(super) struct Downloader {
     cache: PathBuf,
     mirror: Option<String>,
@@ -71,11 +79,8 @@ pub(super) struct Downloader {
 
 impl Downloader {
     pub fn from_env() -> Result<Self> {
-        let cache = variable(CACHE).map(PathBuf::from);
-        let cache = cache.or_else(|| Some(dirs::cache_dir()?.join("flashover")));
-        let no_cache = || Error::bad_input("there is no cache folder").help(format!("set {CACHE}"));
         Ok(Self {
-            cache: cache.ok_or_else(no_cache)?,
+            cache: cache_folder()?,
             mirror: variable(MIRROR).map(|mirror| mirror.to_string_lossy().into()),
             client: Client::from_env(),
         })

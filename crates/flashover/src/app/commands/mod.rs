@@ -9,6 +9,7 @@ mod evaluate;
 mod export;
 mod find_lr;
 mod fit;
+pub mod load;
 mod memory;
 mod models;
 mod predict;
@@ -36,6 +37,19 @@ pub fn run_image_commands(arguments: impl IntoIterator<Item = impl Into<OsString
     if arguments.is_empty() {
         arguments.push("--help".into());
     }
+    let (program, runs) = program();
+    cli::main(&program, arguments, |settings| {
+        runs[settings.command()](settings)
+    })
+}
+
+/// Whether the option `key` takes a list as one flag for each item, since an item may have commas.
+pub fn is_repeated(key: &str) -> bool {
+    program().0.is_repeated(key)
+}
+
+/// The commands, and what runs each.
+fn program() -> (CommandLine, HashMap<&'static str, Run>) {
     let mut program = CommandLine::new("flashover")
         .about("Trains, evaluates and benchmarks image classifiers")
         .version(env!("CARGO_PKG_VERSION"));
@@ -71,9 +85,7 @@ pub fn run_image_commands(arguments: impl IntoIterator<Item = impl Into<OsString
         "bench construct", bench::construct::Options, bench::construct::run,
             "Time building replicas that are ready to step";
     }
-    cli::main(&program, arguments, |settings| {
-        runs[settings.command()](settings)
-    })
+    (program, runs)
 }
 
 /// Ends a command with the count of the images that `--on-bad-image skip` passed over.

@@ -22,7 +22,8 @@ use crate::app::options::{
 use crate::app::resolve::{Purpose, RecipeOption, Resolved, TrainingImages, resolve};
 use crate::classifier::{Folds, ImageClassifier};
 use crate::cli::{
-    Machine, MachineOptions, Settings, TrainerOptions, exit_status, note, print_result, value,
+    Machine, MachineOptions, Parent, Settings, TrainerOptions, exit_status, note, print_result,
+    value,
 };
 use crate::data::{Images, Split};
 use crate::train::{Data, Fitted, Result};
@@ -216,6 +217,10 @@ fn train(resolved: Resolved<Options>, machine: &Machine) -> Result<Trained> {
             options.tta.id()
         ))
         .new_validation(images.has_new_validation);
+    let trainer = match Parent::logger(options.fold) {
+        Some(logger) => trainer.logger(logger),
+        None => trainer,
+    };
     let fitted = trainer.sample_unit("img").build()?.fit(classifier, loaders);
     // The curves of a run that has failed may show why.
     page.write();
