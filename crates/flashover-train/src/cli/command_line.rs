@@ -13,7 +13,7 @@ use super::{Settings, UsageError, arguments, help, lightning, print, yaml};
 #[derive(Args)]
 #[command(next_help_heading = "General")]
 struct General {
-    /// Read options from a YAML file; later files and the command line win
+    /// Read options from a YAML file; later files and the command line override it
     #[arg(long, short, value_name = "FILE")]
     config: Vec<PathBuf>,
     #[command(flatten)]
@@ -29,10 +29,10 @@ struct General {
 // Those of them that a config file may hold too.
 #[derive(Args)]
 struct Output {
-    /// Print every option's merged value and stop
+    /// Print the resolved options as YAML and exit
     #[arg(long)]
     print_config: bool,
-    /// Print the result as one JSON object
+    /// Print the result as JSON
     #[arg(long)]
     json: bool,
 }

@@ -14,7 +14,7 @@ pub(super) const COMPLETIONS: &str = "completions";
 fn completions_command() -> Command {
     let shell = Arg::new("SHELL").required(true);
     Command::new(COMPLETIONS)
-        .about("Print a script with which a shell completes commands and options")
+        .about("Print a shell completion script")
         .arg(shell.value_parser(clap::value_parser!(Shell)))
 }
 

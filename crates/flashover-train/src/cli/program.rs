@@ -27,7 +27,7 @@ struct Program<O: Args, L: Args> {
 
 #[derive(Args)]
 struct Evaluate {
-    /// The weights to evaluate: a checkpoint, or a run folder for its best
+    /// The weights to evaluate: a checkpoint, or a run folder to take its best one
     #[arg(long, value_name = "FILE")]
     weights: Option<PathBuf>,
     #[command(flatten)]

@@ -34,6 +34,22 @@ fn the_manual_has_every_option_of_every_command() {
 }
 
 #[test]
+fn only_the_options_of_tables_stand_under_their_heading() {
+    let sandbox = Sandbox::new();
+    for command in ["fit", "validate", "find-lr", "check", "bench data"] {
+        let help = sandbox.ok(&format!("{command} --help")).stdout;
+        let (_, rest) = help.split_once("Label tables:\n").expect(command);
+        let section = rest
+            .lines()
+            .take_while(|it| !it.starts_with(char::is_alphabetic));
+        let first_words = section.filter_map(|line| line.split_whitespace().next());
+        let flags = first_words.filter(|word| word.starts_with('-'));
+        let strays = Vec::from_iter(flags.filter(|flag| !flag.ends_with("-column")));
+        assert_eq!(strays, ["--images"], "{help}");
+    }
+}
+
+#[test]
 fn every_shell_gets_the_commands_and_their_options() {
     let sandbox = Sandbox::new();
     for shell in ["bash", "elvish", "fish", "powershell", "zsh"] {

@@ -8,10 +8,10 @@ use crate::{Result, Resume};
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Run folder")]
 pub struct CheckpointOptions {
-    /// The run folder [default: runs/version_N]
+    /// The folder for checkpoints, logs and the config [default: runs/version_N]
     #[arg(long, value_name = "DIR")]
     pub(super) out: Option<PathBuf>,
-    /// The checkpoint to go on from; `auto` is the last one in --out, if there is one
+    /// The checkpoint to resume from; `auto` is the last one in --out, if any
     #[arg(long, visible_alias = "ckpt-path", value_name = "FILE|auto")]
     resume: Option<PathBuf>,
 }

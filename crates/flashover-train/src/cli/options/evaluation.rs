@@ -8,16 +8,16 @@ use crate::{Limit, Trainer, TrainerBuilder};
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Loop")]
 pub struct EvaluationOptions {
-    /// Validate on this many batches, or on this fraction if it has a decimal point
+    /// Validation batches to use: a count (100) or a fraction (0.25)
     #[arg(long, value_name = "N", value_parser = limit)]
     limit_val_batches: Option<Limit>,
-    /// Test on this many batches, or on this fraction if it has a decimal point
+    /// Test batches to use: a count (100) or a fraction (0.25)
     #[arg(long, value_name = "N", value_parser = limit)]
     limit_test_batches: Option<Limit>,
     /// Run one batch of each stage and save nothing
     #[arg(long, visible_alias = "ci-train")]
     fast_dev_run: bool,
-    /// Steps between rows of metrics.csv, and between lines of progress in a log
+    /// Log every N steps, to metrics.csv and to redirected progress output
     #[arg(long, short, visible_alias = "log-every-n-steps", value_name = "N")]
     #[arg(default_value_t = 10, value_parser = value::count)]
     print_freq: usize,

@@ -10,30 +10,31 @@ use crate::cli::value;
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Machine")]
 pub struct MachineOptions {
-    /// Compute threads of this process [default: its share of the cores that it may use]
+    /// CPU compute threads [default: the available cores, divided among local processes]
     #[arg(long, value_name = "N", value_parser = threads)]
     pub(in crate::cli) threads: Option<usize>,
-    /// Where to compute: auto, cpu, gpu, cuda, vulkan, metal or dml, with :N for a GPU's number
+    /// auto, cpu, gpu, cuda, vulkan, metal or dml; add :N for a GPU index, as in cuda:1
     #[arg(long, visible_alias = "accelerator", default_value = "auto")]
     pub(in crate::cli) device: Choice,
-    /// The number of the GPU to compute on, or of the first of --devices
+    /// The index of the GPU to use, or of the first of --devices
     #[arg(long, value_name = "N")]
     pub(in crate::cli) gpu: Option<usize>,
-    /// Fail if the GPU or its precision is missing, instead of going on without
+    /// Fail instead of falling back if the GPU or the precision is unavailable
     #[arg(long)]
     pub(in crate::cli) strict_device: bool,
-    /// Replicas in this process, one a GPU or a share of the CPU; auto is every GPU, 0 the CPU
+    /// Data-parallel replicas in this process, each on a GPU or some CPU cores; auto is all GPUs, 0
+    /// the CPU
     #[arg(long, visible_alias = "num-gpus", value_name = "N")]
     #[arg(default_value = "1", value_parser = devices)]
     pub(in crate::cli) devices: Devices,
-    /// 32, bf16-mixed or 16-mixed; --fp16 is the last of them
+    /// 32, bf16-mixed or 16-mixed; --fp16 means 16-mixed
     #[arg(long, aliases = ["opt-level", "fp16"], value_name = "NAME")]
     #[arg(default_value = "32", value_parser = precision)]
     pub(in crate::cli) precision: Precision,
-    /// Under 16-mixed, always multiply the loss by this
+    /// A fixed loss scale for 16-mixed
     #[arg(long, value_name = "X", value_parser = value::positive)]
     pub(in crate::cli) static_loss_scale: Option<f64>,
-    /// Under 16-mixed, find the loss scale while training, as is done by default
+    /// Dynamic loss scaling for 16-mixed, which is the default
     #[arg(long)]
     pub(in crate::cli) dynamic_loss_scale: bool,
     #[command(flatten)]

@@ -10,7 +10,7 @@ use crate::run_folder::TRACES;
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Profiler")]
 pub struct ProfilerOptions {
-    /// Say where the time goes: by phase (simple), or also by op, with traces (ops, pytorch)
+    /// Profile by phase (simple), or also by op, with traces (ops or pytorch)
     #[arg(long, value_name = "KIND", default_value = "off")]
     profiler: Kind,
     /// Run one step with --profiler ops, and save no checkpoint
@@ -19,25 +19,25 @@ pub struct ProfilerOptions {
     /// Run ten steps with --profiler ops, and save no checkpoint
     #[arg(long)]
     prof: bool,
-    /// The order of the op table
+    /// Sort the op table by this; self and total are times
     #[arg(long, value_name = "KEY", default_value = "self")]
     profile_sort: Order,
     /// Rows of the op table; 0 is all
     #[arg(long, value_name = "N", default_value_t = 20)]
     profile_rows: usize,
-    /// Give an op a row for each set of input shapes
+    /// Group the op table by input shape
     #[arg(long)]
     profile_by_shape: bool,
-    /// Give an op a row for each module that calls it
+    /// Group the op table by calling module
     #[arg(long)]
     profile_by_module: bool,
-    /// Steps of each stage before any op is recorded
+    /// Steps of each stage to skip before recording ops
     #[arg(long, value_name = "N", default_value_t = 0)]
     profile_wait: u64,
-    /// Steps after those whose ops are recorded and thrown away
+    /// Steps to record next and discard
     #[arg(long, value_name = "N", default_value_t = 2)]
     profile_warmup: u64,
-    /// Steps after those whose ops are kept
+    /// Steps to record next and keep
     #[arg(long, value_name = "N", default_value_t = 10, value_parser = value::count)]
     profile_active: usize,
     /// Where traces go [default: traces, in the run folder if the command makes one]

@@ -8,34 +8,35 @@ use crate::{DataParallel, TrainerBuilder};
 
 /// How a process finds the others, and what replicas exchange.
 #[derive(Args, Clone, Debug)]
-#[command(next_help_heading = "Several ranks")]
+#[command(next_help_heading = "Distributed")]
 pub(in crate::cli) struct RankOptions {
-    /// What processes talk through: auto, gloo, mpi or nccl
+    /// The communication backend: auto, gloo, mpi or nccl
     #[arg(long, value_name = "NAME", default_value = "auto")]
     pub dist_backend: Backend,
-    /// Where they meet: env://, tcp://HOST:PORT or file://PATH [default: from the launcher]
+    /// The rendezvous (init_method): env://, tcp://HOST:PORT or file://PATH [default: from the
+    /// launcher]
     #[arg(long, value_name = "URL")]
     dist_url: Option<Url>,
-    /// The number of processes; without a rank, this one starts the others [default: from the
-    /// launcher]
+    /// The number of processes; without --rank or a launcher, this one spawns the others [default:
+    /// from the launcher]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(-1..))]
     world_size: Option<i32>,
-    /// The number of this process, from 0 [default: from the launcher]
+    /// This process's rank, from 0 [default: from the launcher]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(-1..))]
     rank: Option<i32>,
-    /// The number of hosts. --devices then counts the replicas of a host, which its processes share
+    /// The number of nodes; --devices then counts per node, not per process
     #[arg(long, value_name = "N", value_parser = value::count)]
     pub num_nodes: Option<usize>,
     /// How long a rank waits for the others
     #[arg(long, value_name = "SECONDS", default_value_t = 1800, value_parser = value::count)]
     dist_timeout: usize,
-    /// Have batch norm measure all replicas' batches as one
+    /// Compute batch norm statistics across all replicas (SyncBatchNorm)
     #[arg(long, alias = "sync-bn")]
     sync_batchnorm: bool,
-    /// Send and sum gradients in bf16
+    /// All-reduce gradients in bf16
     #[arg(long)]
     bf16_gradients: bool,
-    /// The MiB of gradients that are sent at a time
+    /// The size of a gradient bucket, as in DistributedDataParallel
     #[arg(long, value_name = "MIB", default_value_t = 25, value_parser = value::count)]
     bucket_cap_mb: usize,
 }

@@ -14,7 +14,7 @@ use crate::{Limit, TrainerBuilder};
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Loop")]
 pub struct TrainerOptions {
-    /// The length of the run, which schedules span
+    /// The number of epochs; learning rate schedules span them
     #[arg(
         long,
         visible_alias = "max-epochs",
@@ -23,34 +23,34 @@ pub struct TrainerOptions {
     )]
     #[arg(value_parser = value::count)]
     epochs: usize,
-    /// The epoch to begin with, counted from 0
+    /// The epoch to start at, counted from 0
     #[arg(long, value_name = "N", default_value_t = 0)]
     start_epoch: usize,
-    /// Pause once the run has made this many optimizer steps
+    /// Stop at this optimizer step; the run can be resumed
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(-1..))]
     max_steps: Option<i64>,
-    /// Pause after this long: 90m, 2h or DD:HH:MM:SS
+    /// Stop after this long (90m, 2h or DD:HH:MM:SS); the run can be resumed
     #[arg(long, value_name = "TIME", value_parser = value::duration)]
     max_time: Option<Duration>,
-    /// Train on this many batches an epoch, or on this fraction if it has a decimal point
+    /// Training batches per epoch: a count (100) or a fraction (0.25)
     #[arg(long, value_name = "N", value_parser = limit)]
     limit_train_batches: Option<Limit>,
-    /// Batches whose gradients make one optimizer step
+    /// Accumulate gradients over N batches per optimizer step
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value::count)]
     accumulate_grad_batches: usize,
-    /// Clip gradients to this size; 0 is off
+    /// The gradient clipping threshold; 0 is off
     #[arg(long, value_name = "NORM", value_parser = value::non_negative)]
     gradient_clip_val: Option<f64>,
-    /// What --gradient-clip-val bounds
+    /// Clip the gradients' norm, or each value
     #[arg(long, value_name = "KIND", default_value = "norm")]
     gradient_clip_algorithm: ClipKind,
-    /// Keep a moving average of the weights, and evaluate and export that; 0 is off
+    /// Evaluate and export an exponential moving average of the weights; 0 is off
     #[arg(long, value_name = "DECAY", value_parser = value::below_one)]
     ema: Option<f64>,
-    /// Likewise keep their plain mean from this epoch on, or from this fraction of the run
+    /// Stochastic weight averaging, from this epoch (10) or fraction of the run (0.75)
     #[arg(long, value_name = "START", value_parser = limit)]
     swa: Option<Limit>,
-    /// Decides the initial weights, the order of samples and every random choice [default: random]
+    /// The seed for initial weights, data order and augmentation [default: random]
     #[arg(long, visible_alias = "seed-everything", value_name = "N")]
     seed: Option<u64>,
     /// Validate every N epochs
@@ -59,39 +59,39 @@ pub struct TrainerOptions {
     /// Validate every N optimizer steps
     #[arg(long, value_name = "N", value_parser = value::count)]
     val_every_n_steps: Option<usize>,
-    /// Validate every N batches of an epoch, or after each such fraction if it has a decimal point
+    /// Validate every N batches (100), or every fraction of an epoch (0.25)
     #[arg(long, value_name = "N", value_parser = limit)]
     val_check_interval: Option<Limit>,
-    /// Validation batches to try before training starts
+    /// Validation batches to run as a sanity check before training
     #[arg(long, value_name = "N", default_value_t = 2)]
     num_sanity_val_steps: usize,
-    /// The metric behind the best checkpoint, early stopping and the plateau schedule
+    /// The metric for the best checkpoint, early stopping and the plateau schedule
     #[arg(long, value_name = "METRIC", default_value = "val_loss")]
     monitor: String,
-    /// Which way --monitor is better [default: min for a loss or an error, else max]
+    /// Whether to minimise or maximise --monitor [default: min for a loss or an error, else max]
     #[arg(long, value_name = "MODE")]
     monitor_mode: Option<Direction>,
-    /// Validate before training too, and have the final model replace that one as the best unless
-    /// its --monitor is worse by more than this
+    /// Keep the final model as best, unless its --monitor is worse than the initial model's by more
+    /// than X
     #[arg(long, value_name = "X", value_parser = value::non_negative)]
     final_margin: Option<f64>,
-    /// Stop after N validations without a better --monitor
+    /// Stop after N validations without improvement
     #[arg(long, value_name = "N", value_parser = value::count)]
     early_stopping: Option<usize>,
-    /// The metric behind --early-stopping [default: --monitor]
+    /// The metric for --early-stopping [default: --monitor]
     #[arg(long, value_name = "METRIC")]
     stop_monitor: Option<String>,
-    /// How much better that must get to count
+    /// The smallest change that --early-stopping counts as an improvement
     #[arg(long, value_name = "X", default_value_t = 0.0, value_parser = value::non_negative)]
     min_delta: f64,
-    /// Epochs before which --early-stopping does not stop
+    /// Train at least this many epochs before stopping early
     #[arg(long, value_name = "N", default_value_t = 0)]
     min_epochs: usize,
     #[command(flatten)]
     evaluation: EvaluationOptions,
     #[command(flatten)]
     folder: CheckpointOptions,
-    /// Where run folders go if --out is not given [default: runs]
+    /// The parent of new run folders if --out is not given [default: runs]
     #[arg(long, value_name = "DIR", help_heading = "Run folder")]
     default_root_dir: Option<PathBuf>,
     /// Save checkpoints
@@ -101,7 +101,7 @@ pub struct TrainerOptions {
     /// Also save the last checkpoint every N steps
     #[arg(long, value_name = "N", value_parser = value::count, help_heading = "Run folder")]
     checkpoint_every: Option<usize>,
-    /// Also keep each of the first ten epochs, then every tenth
+    /// Also keep a checkpoint for each of the first ten epochs, then for every tenth
     #[arg(long, help_heading = "Run folder")]
     gather_checkpoints: bool,
     /// Keep the K best checkpoints

@@ -32,11 +32,10 @@ const GOOD_AGREEMENT: f64 = 0.8;
 pub struct Options {
     #[command(flatten)]
     source: Source,
-    /// Also rank the labels by how suspect they are, from pretrained features, and find resized
-    /// and recompressed copies
+    /// Also look for wrong labels, using pretrained features, and for near-duplicates
     #[arg(long)]
     labels: bool,
-    /// Write a page with thumbnails of the suspects and the copies
+    /// Write an HTML page with thumbnails of suspect labels and duplicates
     #[arg(long, short, value_name = "FILE.html")]
     output: Option<PathBuf>,
     #[command(flatten)]

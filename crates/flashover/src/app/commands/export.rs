@@ -18,13 +18,13 @@ use crate::app::resolve::{Origin, Purpose, Resolved, record_of, resolve};
 
 #[derive(Args)]
 pub struct Options {
-    /// A checkpoint, or a run folder for its best
+    /// A checkpoint, or a run folder to take its best one
     #[arg(value_name = "CHECKPOINT")]
     checkpoint: PathBuf,
     /// The .safetensors or .onnx file to write
     #[arg(long, short, value_name = "FILE")]
     output: PathBuf,
-    /// The architecture of another tool's state dict
+    /// The architecture, if CHECKPOINT is a plain PyTorch state dict
     #[arg(long, short, value_name = "NAME")]
     arch: Option<String>,
     #[command(flatten)]

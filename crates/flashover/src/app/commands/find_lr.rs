@@ -28,17 +28,21 @@ pub struct Options {
     source: Source,
     #[command(flatten)]
     table: TableOptions,
-    /// The picture to write [default: lr.svg]
+    /// The plot to write [default: lr.svg]
     #[arg(long, short, value_name = "FILE.svg")]
+    #[arg(help_heading = "Sweep")]
     output: Option<PathBuf>,
-    /// The first rate to try
+    /// The lowest learning rate to try
     #[arg(long, value_name = "RATE", default_value = "1e-6", value_parser = value::positive)]
+    #[arg(help_heading = "Sweep")]
     start_lr: f64,
-    /// The last, unless the loss blows up before
+    /// The highest; the sweep stops earlier if the loss diverges
     #[arg(long, value_name = "RATE", default_value = "10", value_parser = value::positive)]
+    #[arg(help_heading = "Sweep")]
     end_lr: f64,
-    /// Steps to take, each at a higher rate
+    /// The number of steps in the sweep
     #[arg(long, value_name = "N", default_value_t = 100, value_parser = value::count)]
+    #[arg(help_heading = "Sweep")]
     lr_steps: usize,
     #[command(flatten)]
     recipe: RecipeOption,
@@ -48,8 +52,8 @@ pub struct Options {
     tuning: TuningOptions,
     #[command(flatten)]
     loading: LoaderOptions,
-    /// The share of each class that `fit` would validate on, and that is left out here
-    #[arg(long, value_name = "SHARE", default_value_t = 0.1, value_parser = value::below_one)]
+    /// The fraction of each class to leave out, as `fit` does for validation
+    #[arg(long, value_name = "FRACTION", default_value_t = 0.1, value_parser = value::below_one)]
     val_split: f64,
     #[command(flatten)]
     augment: AugmentOptions,
@@ -57,10 +61,10 @@ pub struct Options {
     input: InputOptions,
     #[command(flatten)]
     optimizer: OptimizerOptions,
-    /// Batches whose gradients make one optimizer step
+    /// Accumulate gradients over N batches per optimizer step
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value::count)]
     accumulate_grad_batches: usize,
-    /// Decides the initial weights, the order of samples and every random choice [default: random]
+    /// The seed for initial weights, data order and augmentation [default: random]
     #[arg(long, visible_alias = "seed-everything", value_name = "N")]
     seed: Option<u64>,
     #[command(flatten)]

@@ -13,7 +13,7 @@ use crate::app::report;
 
 #[derive(Args)]
 pub struct Options {
-    /// Run folders, to show side by side
+    /// Run folders to compare
     #[arg(value_name = "RUN_DIR", required = true)]
     runs: Vec<PathBuf>,
     /// The page to write [default: report.html, in the run folder if there is only one]

@@ -14,7 +14,7 @@ use crate::app::resolve::{Purpose, Resolved, resolve};
 
 #[derive(Args)]
 pub struct Options {
-    /// Which modules get a row
+    /// List the top-level modules, or all of them
     #[arg(long, value_name = "MODE", default_value = "top")]
     mode: Mode,
     #[command(flatten)]

@@ -13,37 +13,38 @@ use super::{Sizes, choice};
 
 #[derive(Args)]
 pub struct Source {
-    /// A folder of images, a table of labels, CIFAR or IDX files, or one of demo, cifar10, cifar100,
-    /// mnist and fashion-mnist. --path DATA is the same
+    /// An image folder, a table of labels, CIFAR or IDX files, or one of demo, cifar10, cifar100,
+    /// mnist and fashion-mnist. Same as --path DATA
     #[arg(value_name = "DATA|demo", aliases = ["data", "data-dir", "data-path"])]
     pub path: Option<PathBuf>,
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "Tables")]
+#[command(next_help_heading = "Label tables")]
 pub struct TableOptions {
-    /// The column of paths or ids [default: the one that names images]
+    /// The column of image paths or ids [default: detected]
     #[arg(long, value_name = "NAME")]
     pub image_column: Option<String>,
-    /// The column of labels, or several of 0 and 1 [default: found, if that is unambiguous]
+    /// The label column; repeat it for several 0/1 columns [default: detected]
     #[arg(long, value_name = "NAME")]
     pub label_column: Vec<String>,
-    /// The column that says train, val or test [default: found]
+    /// The column that says train, val or test [default: detected]
     #[arg(long, value_name = "NAME|none")]
     pub split_column: Option<String>,
-    /// The column of what stays on one side of every split and fold, such as a patient [default:
-    /// one that is named for such a thing]
+    /// The column of groups, such as patient ids, that no split or fold may divide [default:
+    /// detected by name]
     #[arg(long, value_name = "NAME|none")]
     pub group_column: Option<String>,
-    /// A folder of the table's images [default: in or below the table's]
+    /// Where the table's images are; may be repeated [default: the table's folder and below]
     #[arg(long, value_name = "DIR")]
     pub images: Vec<PathBuf>,
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "Several ranks")]
+#[command(next_help_heading = "Distributed")]
 pub struct HostBatchOption {
-    /// As in the ImageNet script: use every GPU of each host, and divide --batch-size among them
+    /// Use every GPU of each node and divide --batch-size among them, as PyTorch's ImageNet example
+    /// does
     #[arg(long)]
     multiprocessing_distributed: bool,
 }
@@ -51,18 +52,18 @@ pub struct HostBatchOption {
 #[derive(Args)]
 #[command(next_help_heading = "Data")]
 pub struct LoaderOptions {
-    /// Images in a batch
+    /// Images per batch, on each replica
     #[arg(long, short, value_name = "N", default_value_t = 32, value_parser = value::count)]
     pub batch_size: usize,
-    /// Loader threads [default: the cores that the process may use]
+    /// Data loading threads [default: the available cores]
     #[arg(long, short = 'j', alias = "num-workers", value_name = "N")]
     #[arg(value_parser = clap::value_parser!(u16).range(..=4096))]
     pub workers: Option<u16>,
-    /// Keep images in memory; auto does when they fit easily
+    /// Cache decoded images in memory; auto does if they fit easily
     #[arg(long, value_name = "MODE", default_value = "auto")]
     #[arg(value_parser = choice::<Cache>(Cache::NAMES))]
     cache: Cache,
-    /// What an unreadable image does: end the run, or give a warning
+    /// Fail on an unreadable image, or skip it with a warning
     #[arg(long, value_name = "ACTION", default_value = "error")]
     #[arg(value_parser = choice::<OnBadImage>(OnBadImage::NAMES))]
     pub on_bad_image: OnBadImage,
@@ -132,22 +133,22 @@ impl LoaderOptions {
 #[derive(Args)]
 #[command(next_help_heading = "Data")]
 pub struct AugmentOptions {
-    /// The training transform [default: imagenet; cifar for images of 64 px or less]
+    /// The training augmentation [default: imagenet; cifar for images of 64 px or less]
     #[arg(long, value_name = "NAME", value_parser = choice::<Augment>(Augment::NAMES))]
     augment: Option<Augment>,
-    /// Mirror each image in every other epoch, in place of random flips
+    /// Flip each image in every other epoch, instead of at random
     #[arg(long)]
     alternate_flips: bool,
-    /// Blend pairs of images, by shares drawn from Beta(ALPHA, ALPHA); 0 is off
+    /// Mixup's alpha; 0 is off
     #[arg(long, value_name = "ALPHA", default_value_t = 0.0, value_parser = value::non_negative)]
     mixup: f64,
-    /// Paste a patch of one image into another, likewise
+    /// CutMix's alpha; 0 is off
     #[arg(long, value_name = "ALPHA", default_value_t = 0.0, value_parser = value::non_negative)]
     cutmix: f64,
-    /// Read the training set in a new order each epoch
+    /// Shuffle the training set each epoch
     #[arg(long, default_value_t = true)]
     shuffle: bool,
-    /// Leave out an epoch's last batch if it is not full
+    /// Drop each epoch's last batch if it is incomplete
     #[arg(long)]
     pub drop_last: bool,
 }

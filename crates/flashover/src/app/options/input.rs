@@ -7,25 +7,26 @@ use crate::data::Interpolation;
 #[derive(Args)]
 #[command(next_help_heading = "Preprocessing")]
 pub struct InputOptions {
-    /// The side of the crop that the model sees [default: the model's]
+    /// The model's input size, a square crop [default: the model's]
     #[arg(long, value_name = "PIXELS", value_parser = side)]
     image_size: Option<usize>,
-    /// The shorter side before the centre crop [default: the model's, scaled with --image-size]
+    /// Resize the shorter side to this before the centre crop [default: the model's, scaled with
+    /// --image-size]
     #[arg(long, value_name = "PIXELS", value_parser = side)]
     resize: Option<usize>,
-    /// The filter that resizes; some architectures have bicubic as their own default
+    /// The resize filter; some models default to bicubic
     #[arg(long, value_name = "FILTER", default_value = "bilinear")]
     #[arg(value_parser = choice::<Interpolation>(Interpolation::NAMES))]
     interpolation: Interpolation,
-    /// Subtracted from red, green and blue, on a scale of 0 to 1; one value serves all three
+    /// The normalisation mean, on a scale of 0 to 1; one value or three
     #[arg(long, value_name = "R,G,B", value_delimiter = ',', value_parser = mean)]
     #[arg(default_value = "0.485,0.456,0.406")]
     mean: Vec<f64>,
-    /// What each channel is then divided by
+    /// The normalisation standard deviation; one value or three
     #[arg(long, value_name = "R,G,B", value_delimiter = ',', value_parser = value::positive)]
     #[arg(default_value = "0.229,0.224,0.225")]
     std: Vec<f64>,
-    /// Read images as stored, whatever their EXIF rotation, as torchvision does
+    /// Ignore EXIF orientation, as torchvision does
     #[arg(long)]
     ignore_exif: bool,
 }

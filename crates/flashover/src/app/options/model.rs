@@ -9,8 +9,8 @@ use crate::train::{Result, bad_input};
 #[derive(Args)]
 #[command(next_help_heading = "Model")]
 pub struct ModelOptions {
-    /// An architecture that `models` lists; a tag, as in resnet50.a1_in1k, picks pretrained weights,
-    /// and so does OWNER/NAME on the Hugging Face hub, or a folder of such a model
+    /// A name from `flashover models`, a name with a pretrained tag (resnet50.a1_in1k), or a
+    /// Hugging Face model (OWNER/NAME or its folder)
     #[arg(
         long,
         short,
@@ -20,13 +20,13 @@ pub struct ModelOptions {
     )]
     #[arg(default_value = "resnet18", value_parser = arch)]
     arch: String,
-    /// The number of logits [default: from the weights or DATA, else 1000]
+    /// The number of classes [default: from the weights or DATA, else 1000]
     #[arg(long, value_name = "N", value_parser = classes)]
     num_classes: Option<usize>,
-    /// A checkpoint, a run folder, an export, or with --arch another tool's weights
+    /// Load a checkpoint, a run folder, an export, or (with --arch) a PyTorch state dict
     #[arg(long, visible_alias = "pretrained-weights", value_name = "FILE")]
     weights: Option<PathBuf>,
-    /// Use ImageNet weights, downloaded once, with their own preprocessing; --weights wins
+    /// Download and use ImageNet weights and their preprocessing, unless --weights is given
     #[arg(long)]
     pretrained: bool,
     #[command(flatten)]
@@ -35,10 +35,10 @@ pub struct ModelOptions {
 
 #[derive(Args)]
 pub struct ClassesOption {
-    /// The classes in the order of the logits, a name a line [default: from the weights or DATA]
+    /// A file of class names, one per line, in logit order [default: from the weights or DATA]
     #[arg(long, value_name = "FILE")]
     classes: Option<PathBuf>,
-    /// An image has any number of tags, in place of one class [default: from the weights]
+    /// Multi-label classification: an image has any number of tags [default: from the weights]
     #[arg(long)]
     multi_label: bool,
 }
@@ -46,10 +46,10 @@ pub struct ClassesOption {
 #[derive(Args, Clone, Copy)]
 #[command(next_help_heading = "Model")]
 pub struct TtaOptions {
-    /// Average the probabilities of each image and its mirror image, in twice the time
+    /// Test-time augmentation: average with the flipped image (twice the time)
     #[arg(long)]
     tta: bool,
-    /// Also average over the image moved both ways along its diagonal, in three times the time
+    /// Also average over diagonal shifts by this much (three times the time); 0 is off
     #[arg(long, value_name = "PIXELS", default_value_t = 0)]
     tta_shift: u16,
 }

@@ -6,35 +6,34 @@ use clap::{Args, ValueEnum};
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Optimization")]
 pub struct OptimizerOptions {
-    /// The update rule, with PyTorch's arithmetic
+    /// The optimizer; those that torch.optim has work as they do there
     #[arg(long, value_name = "NAME", default_value = "sgd")]
     optimizer: Rule,
     /// The peak learning rate [default: 0.1 × global batch / 256 for sgd, 0.24 for airbench, else
-    /// 0.001; a tenth of that from given weights, unless --recipe finetune sets it]
+    /// 0.001; a tenth of that from loaded weights, unless --recipe finetune sets it]
     #[arg(long, visible_alias = "learning-rate", value_name = "RATE")]
     #[arg(value_parser = value::non_negative)]
     lr: Option<f64>,
-    /// Give each of twelve groups of layers this share of the next one's rate; the head has --lr
-    #[arg(long, value_name = "SHARE", default_value_t = 1.0, value_parser = share)]
+    /// Layer-wise learning rate decay, over twelve groups of layers; 1 is off
+    #[arg(long, value_name = "FACTOR", default_value_t = 1.0, value_parser = share)]
     layer_decay: f64,
-    /// The momentum of all but adam and adamw
+    /// The momentum; adam and adamw use --betas instead
     #[arg(long, value_name = "M", default_value_t = 0.9, value_parser = value::below_one)]
     momentum: f64,
-    /// Use Nesterov's momentum in sgd
+    /// Use Nesterov momentum with sgd
     #[arg(long)]
     nesterov: bool,
-    /// The shares that adam and adamw keep of the gradient's mean, and of its square's; muon
-    /// takes the second
+    /// The betas of adam and adamw; muon uses the second
     #[arg(long, value_name = "B1,B2", value_delimiter = ',', value_parser = value::below_one)]
     #[arg(default_value = "0.9,0.999")]
     betas: Vec<f64>,
-    /// The share that rmsprop keeps of the squared gradient's mean
-    #[arg(long, value_name = "SHARE", default_value_t = 0.99, value_parser = value::below_one)]
+    /// The smoothing constant of rmsprop
+    #[arg(long, value_name = "ALPHA", default_value_t = 0.99, value_parser = value::below_one)]
     alpha: f64,
-    /// What adam, adamw, muon and rmsprop add to the denominator
+    /// The epsilon of adam, adamw, muon and rmsprop
     #[arg(long, value_name = "EPS", default_value = "1e-8", value_parser = value::non_negative)]
     eps: f64,
-    /// The decay of every parameter
+    /// The weight decay, on all parameters
     #[arg(
         long,
         visible_alias = "wd",
@@ -43,16 +42,16 @@ pub struct OptimizerOptions {
     )]
     #[arg(value_parser = value::non_negative)]
     weight_decay: f64,
-    /// The decay of the norm layers' weights and biases [default: --weight-decay]
+    /// The weight decay of normalisation layers [default: --weight-decay]
     #[arg(long, value_name = "DECAY", value_parser = value::non_negative)]
     norm_weight_decay: Option<f64>,
-    /// Spread this share of each training target evenly over the classes
+    /// Label smoothing in the training loss; 0 is off
     #[arg(long, value_name = "EPS", default_value_t = 0.0, value_parser = value::below_one)]
     label_smoothing: f64,
     /// Use the architecture's dropout and stochastic depth
     #[arg(long, default_value_t = true)]
     dropout: bool,
-    /// Let the trainer step the optimizer; if off, the task does, with the same result
+    /// Lightning's automatic optimization; manual optimization gives the same weights
     #[arg(long, default_value_t = true)]
     automatic_optimization: bool,
 }
@@ -188,16 +187,17 @@ impl OptimizerOptions {
 #[derive(Args)]
 #[command(next_help_heading = "Optimization")]
 pub struct ScheduleOptions {
-    /// How the rate moves: linear, cosine and one-cycle every step, the others every epoch
+    /// The learning rate schedule; linear, cosine and one-cycle update every step, the others every
+    /// epoch
     #[arg(long, value_name = "NAME", default_value = "cosine")]
     schedule: Shape,
     /// Epochs of linear warm-up
     #[arg(long, value_name = "EPOCHS", default_value_t = 0)]
     warmup: usize,
-    /// Epochs between the drops of step
+    /// The step schedule's period, as in StepLR
     #[arg(long, value_name = "EPOCHS", default_value_t = 30, value_parser = value::count)]
     step_size: usize,
-    /// The epochs at which multistep drops
+    /// The multistep schedule's epochs, as in MultiStepLR
     #[arg(
         long,
         value_name = "EPOCHS",
@@ -205,23 +205,23 @@ pub struct ScheduleOptions {
         default_value = "30,60,80"
     )]
     milestones: Vec<usize>,
-    /// What a drop of step, multistep or plateau multiplies the rate by
+    /// The factor by which step, multistep and plateau lower the learning rate
     #[arg(long, value_name = "FACTOR", default_value_t = 0.1, value_parser = value::positive)]
     gamma: f64,
-    /// Have cosine move every epoch and end after this many, as Lightning's does [default: every
-    /// step of the run]
+    /// Update cosine once per epoch with this T_max, as CosineAnnealingLR does [default: every
+    /// step, over the whole run]
     #[arg(long, value_name = "EPOCHS", value_parser = value::count)]
     cosine_epochs: Option<usize>,
-    /// The rate that such a cosine ends at
+    /// The final learning rate with --cosine-epochs (eta_min)
     #[arg(long, value_name = "RATE", default_value_t = 0.0, value_parser = value::non_negative)]
     min_lr: f64,
-    /// Epochs without a better value that plateau lets pass
+    /// The plateau schedule's patience, as in ReduceLROnPlateau
     #[arg(long, value_name = "EPOCHS", default_value_t = 10)]
     plateau_patience: usize,
-    /// The metric that plateau follows [default: --monitor]
+    /// The metric that the plateau schedule monitors [default: --monitor]
     #[arg(long, value_name = "METRIC")]
     plateau_monitor: Option<String>,
-    /// Let one-cycle move the momentum between 0.95 and 0.85, as PyTorch's does
+    /// Cycle the momentum between 0.95 and 0.85 under one-cycle, as OneCycleLR does
     #[arg(long, default_value_t = true)]
     cycle_momentum: bool,
 }

@@ -10,13 +10,13 @@ use crate::train::Result;
 #[derive(Args)]
 #[command(next_help_heading = "Data")]
 pub struct SizeOptions {
-    /// The side of the training crops, if it is not that of validation [default: --image-size]
+    /// The crop size for training; validation keeps --image-size [default: --image-size]
     #[arg(long, value_name = "PIXELS", value_parser = side)]
     train_size: Option<usize>,
-    /// Progressive resizing: begin with crops of this side, and grow them to --train-size
+    /// Progressive resizing: start at this crop size and grow to --train-size
     #[arg(long, value_name = "PIXELS", value_parser = side)]
     start_size: Option<usize>,
-    /// The shares of the epochs at which they begin and cease to grow
+    /// The fractions of the run at which progressive resizing starts and ends
     #[arg(long, value_name = "FROM,TO", value_delimiter = ',', value_parser = value::below_one)]
     #[arg(default_value = "0.5,0.8")]
     resize_ramp: Vec<f64>,

@@ -16,19 +16,19 @@ const FEATURE_BYTES: u64 = 8192 * 4;
 #[derive(Args)]
 #[command(next_help_heading = "Fine-tuning")]
 pub struct TuningOptions {
-    /// Keep the parameters that match this glob as they are; `backbone` is all but the head
+    /// Freeze the parameters that match this glob; `backbone` is all but the head
     #[arg(long, value_name = "PATTERN")]
     pub freeze: Vec<String>,
-    /// Have batch norms use and keep their running statistics, while their weights train
+    /// Keep batch norms in eval mode; their weights and biases still train
     #[arg(long)]
     pub freeze_norm_stats: bool,
-    /// First fit the head to convergence, as logistic regression on frozen features
+    /// Start with a linear probe: fit the head by logistic regression on frozen features
     #[arg(long)]
     pub fit_head: bool,
-    /// The L2 penalty of that [default: chosen by cross-validation on the training images]
+    /// The L2 penalty of --fit-head [default: cross-validated on the training images]
     #[arg(long, value_name = "DECAY", value_parser = value::positive)]
     head_decay: Option<f64>,
-    /// With balanced, each class has the same weight in the training loss, whatever its size
+    /// Class weights in the training loss; balanced is inverse to class size
     #[arg(long, value_name = "KIND", default_value = "none")]
     class_weights: ClassWeights,
 }

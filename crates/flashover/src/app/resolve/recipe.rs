@@ -10,23 +10,24 @@ use crate::cli::{Settings, UsageError};
 use crate::train::{Result, config_of};
 
 #[derive(Args)]
+#[command(next_help_heading = "Presets")]
 pub struct RecipeOption {
-    /// A bundle of settings; any of them can still be given
+    /// A preset of options; those that you give override it
     #[arg(long, value_name = "NAME")]
     recipe: Option<Recipe>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Recipe {
-    /// The head first and then the rest; the default where weights get a new head
+    /// Train the head, then the whole model; the default when loaded weights get a new head
     Finetune,
-    /// The ImageNet reference scripts'
+    /// The settings of the ImageNet reference scripts
     Imagenet,
     /// After FFCV's ResNet recipes: 32 epochs, on crops that are small and then grow
     ImagenetFast,
     /// Keller Jordan's airbench: eight epochs of a small net for images of 32 px
     CifarFast,
-    /// The DirectML samples'
+    /// The settings of the DirectML samples
     Directml,
     /// Lightning's profiler example: a few small steps from pretrained weights
     Profile,

@@ -63,7 +63,7 @@ pub struct Rounds {
     /// Steps to time
     #[arg(long, value_name = "N", default_value_t = 20, value_parser = value::count)]
     pub bench_iterations: usize,
-    /// Steps to run first, untimed
+    /// Untimed warm-up steps
     #[arg(long, value_name = "N", default_value_t = 5)]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(..=1_000_000_000))]
     pub bench_warmup: usize,

@@ -14,7 +14,7 @@ use serde_json::json;
 
 #[derive(Args)]
 pub struct Options {
-    /// Hold each operation and a whole training step on a GPU against the CPU
+    /// Test a GPU: compare each operation and a training step with the CPU's results
     #[arg(long)]
     check: bool,
     /// The GPU to check

@@ -6,7 +6,7 @@ mod selection;
 use std::process::ExitCode;
 
 use anyhow::Context;
-use clap::Args;
+use clap::{Arg, Args};
 use serde_json::json;
 
 use super::{memory, report_skipped};
@@ -26,6 +26,7 @@ use selection::Selection;
 pub use selection::SplitOption;
 
 #[derive(Args)]
+#[command(mut_args(for_evaluation))]
 pub struct Options {
     #[command(flatten)]
     source: Source,
@@ -51,6 +52,15 @@ pub struct Options {
     machine: MachineOptions,
     #[command(flatten)]
     host_batch: HostBatchOption,
+}
+
+/// An evaluation writes no run folder and resumes nothing, so `fit`'s help would mislead.
+fn for_evaluation(option: Arg) -> Arg {
+    match option.get_id().as_str() {
+        "out" => option.help("The run folder for --resume auto"),
+        "resume" => option.help("The checkpoint to evaluate; `auto` is the last one in --out"),
+        _ => option,
+    }
 }
 
 pub fn run(settings: Settings, split: Split) -> Result<ExitCode> {

@@ -9,8 +9,8 @@ use crate::train::Result;
 #[derive(Args)]
 #[command(next_help_heading = "Data")]
 pub struct SplitOption {
-    /// What to score. auto is the command's own split; only train and all keep the images that
-    /// trained the weights
+    /// The split to evaluate; auto follows the command. Only train and all include images that the
+    /// weights were trained on
     #[arg(long, value_name = "SPLIT", default_value = "auto")]
     split: Choice,
 }
