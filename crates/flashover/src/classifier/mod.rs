@@ -45,6 +45,7 @@ pub use pretrained::{HubModel, Pretrained};
 pub(crate) use scores::{Kind, Scores, mean, wilson};
 pub(crate) use suspects::suspicions;
 pub use weights::{ClassOrder, Weights};
+pub(crate) use whitening::is_airbench;
 
 /// The name of what [`Task::upload`] leaves for a step.
 const IMAGES: &str = "images";

@@ -12,10 +12,15 @@ const PATCH: usize = 12;
 /// Added to each variance, so that the directions of mere noise are not blown up.
 const EPSILON: f64 = 5e-4;
 
+/// Whether `arch` names the one architecture with a whitening layer, and an optimizer of its own.
+pub(crate) fn is_airbench(arch: &str) -> bool {
+    arch.eq_ignore_ascii_case("airbench")
+}
+
 impl ImageClassifier {
     /// Whether its first layer is one that [`whiten`](Self::whiten) sets.
     pub fn whitens(&self) -> bool {
-        self.card().architecture == "airbench"
+        is_airbench(&self.card().architecture)
     }
 
     /// Sets the weight of `airbench`'s first layer, which is never trained, from the images that

@@ -64,3 +64,10 @@ fn the_instruction_set_can_be_capped_and_a_wrong_name_exits_2() {
     assert_eq!(result["isa"], "scalar");
     assert_eq!(run("sse9").status.code(), Some(2));
 }
+
+#[test]
+fn the_summary_names_the_precision_as_the_option_does() {
+    let line = "bench infer -a smallnet --image-size 16 -b 2 --bench-iterations 1 --precision bf16";
+    let text = Sandbox::new().ok(line).stdout;
+    assert!(text.contains(" px, precision bf16-mixed, "), "{text}");
+}

@@ -43,6 +43,13 @@ fn cifar_fast_learns_resumes_and_scores_as_validate_does_with_its_views() {
 }
 
 #[test]
+fn cifar_fast_knows_its_own_architecture_in_any_case() {
+    let line = format!("{CIFAR} -a AirBench --print-config");
+    let config = Sandbox::new().ok(&line).stdout;
+    assert!(config.contains("optimizer: airbench"), "{config}");
+}
+
+#[test]
 fn cifar_fast_gives_another_architecture_plain_muon() {
     let sandbox = Sandbox::new();
     let config = sandbox

@@ -92,9 +92,9 @@ fn suspects(mut settings: Settings, data: &ImageData) -> Result<Vec<Problem>> {
     settings.fall_back_on(&json!({ "pretrained": true }))?;
     settings.set("classes", &json!(null))?;
     // Other architectures may take one size only.
-    let is_resnet = (settings.read::<String>("arch")).is_some_and(|it| it.starts_with("resnet"));
+    let takes_any_size = (settings.read::<String>("arch")).is_some_and(|it| is_resnet(&it));
     let are_thumbnails = Augment::for_size(data.native_size()) == Augment::Cifar;
-    if is_resnet && are_thumbnails && !settings.is_set("weights") {
+    if takes_any_size && are_thumbnails && !settings.is_set("weights") {
         settings.fall_back_on(&json!({ "image_size": THUMBNAILS_SIDE }))?;
     }
     let resolved = resolve::<Options>(settings, Purpose::Embed)?;
@@ -158,6 +158,10 @@ fn suspects(mut settings: Settings, data: &ImageData) -> Result<Vec<Problem>> {
         .collect())
 }
 
+fn is_resnet(arch: &str) -> bool {
+    arch.to_lowercase().starts_with("resnet")
+}
+
 fn refuse_size(all: &Images) -> Result<(), UsageError> {
     let (images, classes) = (all.len(), all.classes().len());
     let most = MOST_IMAGES.min(MOST_PROBABILITIES / classes.max(1));
@@ -171,5 +175,16 @@ fn refuse_size(all: &Images) -> Result<(), UsageError> {
         ))
         .help("check a part of it at a time")),
         _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_resnet;
+
+    #[test]
+    fn a_resnet_is_known_in_any_case_and_with_a_tag() {
+        assert!(is_resnet("resnet18") && is_resnet("ResNet50.IMAGENET1K_V2"));
+        assert!(!is_resnet("vit_b_16"));
     }
 }

@@ -1,4 +1,4 @@
-use crate::classifier::ImageClassifier;
+use crate::classifier::{ImageClassifier, is_airbench};
 use crate::cli::{TrainerOptions, UsageError, value};
 use crate::nn::optim::{Adam, AdamW, Group, Monitor, Muon, Optimizer, RmsProp, Schedule, Sgd};
 use clap::{Args, ValueEnum};
@@ -98,7 +98,7 @@ impl OptimizerOptions {
             let error = UsageError::new(format!("--betas has {} values", self.betas.len()));
             return Err(error.help("give two, as in 0.9,0.999"));
         };
-        if self.optimizer == Rule::Airbench && classifier.card().architecture != "airbench" {
+        if self.optimizer == Rule::Airbench && !is_airbench(&classifier.card().architecture) {
             let error = UsageError::new("--optimizer airbench has rates for --arch airbench alone");
             return Err(error.help("--optimizer muon suits any model"));
         }

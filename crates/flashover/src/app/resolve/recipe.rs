@@ -6,6 +6,7 @@ use clap::{Args, ValueEnum};
 use serde_json::{Value, json};
 
 use super::{Origin, Purpose, demo};
+use crate::classifier::is_airbench;
 use crate::cli::{Settings, UsageError};
 use crate::train::{Result, config_of};
 
@@ -74,10 +75,10 @@ impl Recipe {
                 })
             }
             Self::CifarFast => {
-                let is_own = !given.is_set("arch")
-                    || given
-                        .read::<String>("arch")
-                        .is_some_and(|it| it == "airbench");
+                let arch = given
+                    .read::<String>("arch")
+                    .filter(|_| given.is_set("arch"));
+                let is_own = arch.is_none_or(|it| is_airbench(&it));
                 json!({
                     "path": "cifar10",
                     "arch": "airbench",

@@ -113,7 +113,7 @@ impl Laps {
             _ => format!("{replicas} × {batch}"),
         };
         Ok(Value::from(format!(
-            "{arch}, batch {batches} at {side} px, {precision}-bit, {device} ({isa}), threads {threads}\n\
+            "{arch}, batch {batches} at {side} px, precision {precision}, {device} ({isa}), threads {threads}\n\
              {speed:.1} img/s, or {compute_speed:.1} without the wait for data\n\
              median step {median:.1} ms (p10 {p10:.1}, p90 {p90:.1})   data {data_ms:.1} ms{}",
             describe_memory(peak_rss_bytes),
