@@ -19,8 +19,10 @@ const VERSION_KEY: &str = "flashover_export";
 const VERSION: &str = "2";
 /// Of the record in an export, whose header may have 100 MB.
 const MAX_RECORD_BYTES: usize = 60_000_000;
-const MAX_CLASSES: usize = 1_000_000;
-const MAX_SIDE: usize = 8192;
+pub(crate) const MAX_CLASSES: usize = 1_000_000;
+pub(crate) const MAX_SIDE: usize = 8192;
+pub(super) const IMAGENET_MEAN: [f32; 3] = [0.485, 0.456, 0.406];
+pub(super) const IMAGENET_STD: [f32; 3] = [0.229, 0.224, 0.225];
 
 /// Everything but the weights that it takes to use a classifier. Checkpoints and exports carry it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -97,8 +99,8 @@ impl ModelCard {
                 stretch: false,
                 interpolation: (architecture.interpolation().parse())
                     .expect("an architecture names a known filter"),
-                mean: [0.485, 0.456, 0.406],
-                std: [0.229, 0.224, 0.225],
+                mean: IMAGENET_MEAN,
+                std: IMAGENET_STD,
                 decoding: Decoding::default(),
             },
             multi_label: false,

@@ -36,6 +36,7 @@ use flashover_train::{Event, FromHyperparameters, Output, Result, Scalar, Step, 
 
 pub(crate) use answers::{Answer, probabilities};
 pub use card::{InputFormat, ModelCard};
+pub(crate) use card::{MAX_CLASSES, MAX_SIDE};
 pub(crate) use features::FeatureCache;
 pub(crate) use folds::Folds;
 pub use head::HeadFit;

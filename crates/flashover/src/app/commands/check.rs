@@ -12,7 +12,7 @@ use super::{memory, prepare_output};
 use crate::app::options::{InputOptions, LoaderOptions, ModelOptions, Source, TableOptions};
 use crate::app::report;
 use crate::app::resolve::{
-    Purpose, Resolved, measure_range, open_with, read_classes, record_of, resolve, table_options,
+    Purpose, Resolved, measure_range, open_with, read_classes, resolve, table_options,
 };
 use crate::burn::module::Module;
 use crate::classifier::suspicions;
@@ -104,11 +104,8 @@ fn suspects(mut settings: Settings, data: &ImageData) -> Result<Vec<Problem>> {
         origin,
         ..
     } = resolved.expect("no config is printed");
-    let record = origin.card().map(|own| record_of(own, None)).transpose()?;
-    if record
-        .flatten()
-        .is_some_and(|it| it.untrained(&all).len() < all.len())
-    {
+    let record = origin.record(None)?;
+    if record.is_some_and(|it| it.untrained(&all).len() < all.len()) {
         warn(
             "these weights have trained on some of the images, and may have learned their wrong labels; --pretrained has not",
         );

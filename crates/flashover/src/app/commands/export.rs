@@ -14,7 +14,7 @@ use clap::Args;
 use serde_json::json;
 
 use crate::app::options::{ClassesOption, InputOptions};
-use crate::app::resolve::{Origin, Purpose, Resolved, record_of, resolve};
+use crate::app::resolve::{Origin, Purpose, Resolved, resolve};
 
 #[derive(Args)]
 pub struct Options {
@@ -53,11 +53,7 @@ pub fn run(settings: Settings) -> Result<ExitCode> {
     }
     let output = options.output;
     check_destination(&options.checkpoint, &output)?;
-    let record = origin
-        .card()
-        .map(|own| record_of(own, None))
-        .transpose()?
-        .flatten();
+    let record = origin.record(None)?;
     card.history = record.map_or(History::Unknown, |it| {
         History::Recorded(it.to_bytes().into())
     });

@@ -71,16 +71,21 @@ pub struct LoaderOptions {
 
 impl LoaderOptions {
     pub fn evaluation(&self, images: &Images, input: &InputFormat) -> Result<Loader<PixelBatch>> {
-        self.check_batch(images.len(), input)?;
-        let loader = images.evaluation_loader(input.transforms().evaluation());
-        Ok(self.configure(loader, input).build()?)
+        Ok(self.centre_cropped(images, input)?.build()?)
     }
 
     /// For images that are read once, which no cache would speed up.
     pub fn one_pass(&self, images: &Images, input: &InputFormat) -> Result<Loader<PixelBatch>> {
+        Ok(self
+            .centre_cropped(images, input)?
+            .cache(Cache::None)
+            .build()?)
+    }
+
+    fn centre_cropped(&self, images: &Images, input: &InputFormat) -> Result<ImageLoaderBuilder> {
         self.check_batch(images.len(), input)?;
         let loader = images.evaluation_loader(input.transforms().evaluation());
-        Ok(self.configure(loader, input).cache(Cache::None).build()?)
+        Ok(self.configure(loader, input))
     }
 
     /// Likewise, for each whole image squeezed into the square. Bad images are passed over in

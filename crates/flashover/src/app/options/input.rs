@@ -1,6 +1,7 @@
 use clap::Args;
 
 use super::choice;
+use crate::classifier::MAX_SIDE;
 use crate::cli::value;
 use crate::data::Interpolation;
 
@@ -32,8 +33,11 @@ pub struct InputOptions {
 }
 
 pub(super) fn side(text: &str) -> Result<usize, String> {
-    let side = text.parse().ok().filter(|side| (8..=8192).contains(side));
-    side.ok_or_else(|| "write a whole number from 8 to 8192".into())
+    let side = text
+        .parse()
+        .ok()
+        .filter(|side| (8..=MAX_SIDE).contains(side));
+    side.ok_or_else(|| format!("write a whole number from 8 to {MAX_SIDE}"))
 }
 
 fn mean(text: &str) -> Result<f64, String> {

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use crate::classifier::{HubModel, ImageClassifier, Pretrained};
+use crate::classifier::{HubModel, ImageClassifier, MAX_CLASSES, Pretrained};
 use crate::models::Architecture;
 use crate::train::{Result, bad_input};
 
@@ -86,6 +86,6 @@ pub fn architecture(name: &str) -> Result<Architecture> {
 }
 
 fn classes(text: &str) -> Result<usize, String> {
-    let count = text.parse().ok().filter(|n| (1..=1_000_000).contains(n));
-    count.ok_or_else(|| "write a whole number from 1 to 1000000".into())
+    let count = text.parse().ok().filter(|n| (1..=MAX_CLASSES).contains(n));
+    count.ok_or_else(|| format!("write a whole number from 1 to {MAX_CLASSES}"))
 }

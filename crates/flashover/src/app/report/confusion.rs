@@ -7,6 +7,7 @@ use maud::{Markup, html};
 
 use super::chart::{COLORS, Color};
 use super::page::run_heading;
+use super::run::validated;
 use super::validation::{Class, Confusion, MOST_MISTAKES, Mistake};
 use super::{Picture, Run, Validation, grouped, percent};
 
@@ -17,10 +18,6 @@ const MOST_IN_PICTURE: usize = 125;
 const LISTED: usize = 8;
 const RIGHT: Color = COLORS[0];
 const WRONG: Color = COLORS[7];
-
-fn validated(runs: &[Run]) -> impl Iterator<Item = (&Run, &Validation)> {
-    (runs.iter()).filter_map(|run| Some((run, run.validation.as_ref()?)))
-}
 
 pub fn section(runs: &[Run]) -> Result<Markup> {
     let are_tags =

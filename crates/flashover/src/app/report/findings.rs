@@ -3,6 +3,7 @@
 use maud::{Markup, html};
 
 use super::page::run_heading;
+use super::run::validated;
 use super::validation::Class;
 use super::{Run, Validation, grouped};
 use crate::classifier::{mean, wilson};
@@ -203,10 +204,7 @@ fn advice(run: &Run, validation: &Validation, evidence: Evidence, fit: Fit) -> V
 }
 
 pub fn section(runs: &[Run]) -> Markup {
-    let validated = runs
-        .iter()
-        .filter_map(|run| Some((run, run.validation.as_ref()?)));
-    let validated: Vec<_> = validated
+    let validated: Vec<_> = validated(runs)
         .filter(|it| it.1.score().0.is_finite() && it.1.images() > 0)
         .collect();
     html! {

@@ -46,7 +46,7 @@ impl Picture {
     }
 
     /// A square image. A tiny one is shown enlarged, where JPEG's losses would be seen.
-    pub fn of_rgb(pixels: &[u8], side: u32) -> Result<Self> {
+    fn of_rgb(pixels: &[u8], side: u32) -> Result<Self> {
         let (mut file, color) = (Vec::new(), ExtendedColorType::Rgb8);
         match side {
             ..=64 => PngEncoder::new(&mut file).write_image(pixels, side, side, color)?,

@@ -38,6 +38,11 @@ pub fn is_run(folder: &Path) -> bool {
     folder.join(CONFIG).exists() || folder.join(METRICS).exists()
 }
 
+/// The runs that have a validation, each with it.
+pub fn validated(runs: &[Run]) -> impl Iterator<Item = (&Run, &Validation)> {
+    (runs.iter()).filter_map(|run| Some((run, run.validation.as_ref()?)))
+}
+
 impl Run {
     /// A folder that is named twice counts once.
     pub fn read_all(folders: &[PathBuf]) -> Result<Vec<Self>> {
@@ -63,13 +68,17 @@ impl Run {
     }
 
     fn read(folder: &Path, name: String, color: Color) -> Self {
-        let mut reader = Reader(folder, &name, Vec::new());
+        let mut reader = Reader {
+            folder,
+            name: &name,
+            problems: Vec::new(),
+        };
         let settings = reader.read(&tail(&config_of(folder), 1), read_settings);
         let history = reader.read(METRICS, History::read).unwrap_or_default();
         if history.damaged_rows > 0 {
             let (path, count) = (Path::new(&name).join(METRICS), history.damaged_rows);
             let problem = format!("rows of {} that are damaged: {count}", path.display());
-            reader.2.push(problem);
+            reader.problems.push(problem);
         }
         let validation = reader.read(Validation::FILE, |_| Validation::read(folder));
         let time = reader.read(Breakdown::FILE, |_| Ok(Breakdown::read(folder)?));
@@ -83,7 +92,7 @@ impl Run {
                 .zip(COLORS)
                 .map(|(it, color)| Self::read(&it, tail(&it, 1), color)),
         );
-        let mut problems = reader.2;
+        let mut problems = reader.problems;
         problems.extend(folds.iter().flat_map(|it| it.problems.clone()));
         Self {
             name,
@@ -112,19 +121,24 @@ impl Run {
     }
 }
 
-/// A run folder, its name, and the problems met in it.
-struct Reader<'a>(&'a Path, &'a str, Vec<String>);
+/// Reads a run's files, and collects the errors.
+struct Reader<'a> {
+    folder: &'a Path,
+    /// Stands for the folder in messages, since a page shows no full path.
+    name: &'a str,
+    problems: Vec<String>,
+}
 
 impl Reader<'_> {
     fn read<T>(&mut self, file: &str, read: impl FnOnce(&Path) -> Result<T>) -> Option<T> {
-        let path = Some(self.0.join(file)).filter(|path| path.exists())?;
-        let shown = Path::new(self.1).join(file).display().to_string();
+        let path = Some(self.folder.join(file)).filter(|path| path.exists())?;
+        let shown = Path::new(self.name).join(file).display().to_string();
         let problem = |cause| {
             let cause = format!("{cause:#}").replace(&path.display().to_string(), &shown);
             format!("cannot read {shown}: {cause}")
         };
         read(&path)
-            .map_err(|cause| self.2.push(problem(cause)))
+            .map_err(|cause| self.problems.push(problem(cause)))
             .ok()
     }
 }

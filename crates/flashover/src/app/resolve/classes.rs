@@ -54,7 +54,7 @@ pub fn read(path: &Path) -> Result<Vec<String>, UsageError> {
 }
 
 /// The card of the weights as they are, with the size of their head.
-pub fn head_of(origin: &Origin, architecture: &Architecture) -> Result<Option<ModelCard>> {
+fn head_of(origin: &Origin, architecture: &Architecture) -> Result<Option<ModelCard>> {
     if let Some(card) = origin.card().filter(|card| card.num_classes == 0) {
         let cause = format!("{} has no head, and so no classes", card.architecture);
         let help = "`fit` trains a head for your classes, and `embed` writes its features";

@@ -38,7 +38,7 @@ pub fn is_candidate(settings: &Settings, origin: &Origin) -> bool {
 }
 
 pub fn is_named(settings: &Settings) -> bool {
-    (settings.read::<String>("recipe")).is_some_and(|name| name.eq_ignore_ascii_case("finetune"))
+    (settings.read::<String>("recipe")).is_some_and(|name| name == "finetune")
 }
 
 /// Falls back on the recipe, if it is named or `data` needs a new head.

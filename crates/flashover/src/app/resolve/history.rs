@@ -9,24 +9,10 @@ use crate::cli::note;
 use crate::data::{DataRecord, Division, ImageData};
 use crate::train::Result;
 
-/// The record of the weights with this `card`, if they have one. That of a run of format 1 follows
-/// from its settings and its data, which may have moved and be what is `given` now.
+/// The record of the weights with this `card`, if they have one. Checkpoints of format 1 store
+/// none, so it is rebuilt from the run's settings and data. If that data has moved, `given` may be
+/// it.
 pub fn record_of(
-    card: &ModelCard,
-    given: Option<(&Path, &ImageData)>,
-) -> Result<Option<DataRecord>> {
-    derive(card, given, false)
-}
-
-/// Like [`record_of`], for a run that is resumed on `given`.
-pub fn record_to_resume(
-    card: &ModelCard,
-    given: (&Path, &ImageData),
-) -> Result<Option<DataRecord>> {
-    derive(card, Some(given), true)
-}
-
-fn derive(
     card: &ModelCard,
     given: Option<(&Path, &ImageData)>,
     is_resumed: bool,

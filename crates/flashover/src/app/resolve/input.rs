@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Origin, Purpose};
-use crate::classifier::{InputFormat, ModelCard};
+use crate::classifier::{InputFormat, MAX_SIDE, ModelCard};
 use crate::cli::{Settings, UsageError, note, warn};
 use crate::data::{Augment, ImageData, Images, ValueRange};
 use crate::train::Result;
@@ -48,7 +48,7 @@ pub fn derive(
     let augment = Augment::for_size(native_size);
     let resize = match augment {
         Augment::Cifar => size,
-        _ => (size * model.resize / model.image_size.max(1)).clamp(8, 8192),
+        _ => (size * model.resize / model.image_size.max(1)).clamp(8, MAX_SIDE),
     };
     let augment = trains_on.map(|_| augment);
     Ok(settings.fall_back_on(&json!({ "resize": resize, "augment": augment }))?)

@@ -24,7 +24,6 @@ use crate::train::Result;
 pub use classes::read as read_classes;
 pub use data::{open_with, table_options};
 pub use finetune::most_for_head;
-pub use history::record_of;
 pub use input::measure_range;
 pub use origin::{FIXED, Origin};
 pub use recipe::RecipeOption;

@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use serde_json::json;
 
-use super::{Purpose, classes, finetune, input, recipe};
+use super::{Purpose, classes, finetune, history, input, recipe};
 use crate::app::options::{LoaderOptions, architecture};
 use crate::burn::tensor::Device;
 use crate::classifier::{HubModel, ImageClassifier, ModelCard, Pretrained, Weights};
 use crate::cli::{Machine, Settings, UsageError, note};
-use crate::data::{Images, some_of};
+use crate::data::{DataRecord, ImageData, Images, some_of};
 use crate::train::{Checkpoint, Result};
 
 /// They made a run what it is, so a resumed one keeps its own.
@@ -145,6 +145,15 @@ impl Origin {
             Self::Scratch => None,
             Self::File(weights) => weights.card(),
             Self::Published(_, card) | Self::Resumed { card, .. } => Some(card),
+        }
+    }
+
+    /// The record of the images that these weights have seen, if they have one. `given` is DATA.
+    pub fn record(&self, given: Option<(&Path, &ImageData)>) -> Result<Option<DataRecord>> {
+        let is_resumed = matches!(self, Self::Resumed { .. });
+        match self.card() {
+            Some(card) => history::record_of(card, given, is_resumed),
+            None => Ok(None),
         }
     }
 

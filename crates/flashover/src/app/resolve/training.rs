@@ -4,7 +4,6 @@ use std::path::Path;
 
 use serde_json::json;
 
-use super::history::{record_of, record_to_resume};
 use super::{Origin, classes, measure_range};
 use crate::classifier::{History, ModelCard};
 use crate::cli::{Settings, UsageError, note, warn};
@@ -35,29 +34,24 @@ pub fn divide(
     let is_benchmark =
         data.has_own(Split::Test) && data.is_packed() && !data.is_demo() && fold.is_none();
     let steers = steering_option(settings);
-    let resumed = match origin {
-        Origin::Resumed { card, .. } => record_to_resume(card, (&path, data))?,
-        _ => None,
+    let stored = origin.record(Some((&path, data)))?;
+    let (resumed, inherited) = match origin {
+        Origin::Resumed { .. } => (stored, None),
+        _ => (None, stored),
     };
-    let (division, earlier) = match (&resumed, origin.card()) {
-        (Some(record), _) => (find_again(record, &path, data, card)?, None),
-        (None, first) => {
-            let earlier = first.map(|card| record_of(card, Some((&path, data))));
-            let earlier = earlier.transpose()?.flatten().unwrap_or_default();
+    // What the initial weights have seen, in an earlier run.
+    let earlier = inherited.unwrap_or_default();
+    let division = match &resumed {
+        Some(record) => find_again(record, &path, data, card)?,
+        None => {
             let share = settings
                 .read("val_split")
                 .filter(|_| !is_benchmark || steers.is_some());
             let division = divide_anew(data, share.unwrap_or(0.0), fold, &earlier)?;
-            (division.relabel(&card.classes)?, Some(earlier))
+            division.relabel(&card.classes)?
         }
     };
-    let record = DataRecord::new(
-        &division,
-        resumed
-            .as_ref()
-            .or(earlier.as_ref())
-            .expect("there is one of the two"),
-    );
+    let record = DataRecord::new(&division, resumed.as_ref().unwrap_or(&earlier));
     if let leaks @ 1.. = record.leaks() {
         warn(format!(
             "{leaks} validation images are copies of training images, which flatters the score; `flashover check` lists them"
@@ -93,9 +87,7 @@ pub fn divide(
                 .help("leave it out, or start a run with it and a --val-split above 0")
                 .into());
         }
-        let test = earlier
-            .unwrap_or_default()
-            .untrained(&data.split(Split::Test)?);
+        let test = earlier.untrained(&data.split(Split::Test)?);
         validation = Some(test.relabel(&card.classes)?).filter(|it| !it.is_empty());
     }
     if let Some(option) = steers.filter(|_| fold.is_some()) {

@@ -13,6 +13,7 @@ use flashover_data::{Decoding, Interpolation, download};
 use flashover_models::Architecture;
 use flashover_train::{Result, bad_input};
 
+use super::card::{IMAGENET_MEAN, IMAGENET_STD};
 use super::{History, ImageClassifier, InputFormat, ModelCard, Weights};
 pub use hub::HubModel;
 
@@ -97,7 +98,7 @@ impl Pretrained {
             return None;
         };
         let (mean, std) = match range {
-            "imagenet" => ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]),
+            "imagenet" => (IMAGENET_MEAN, IMAGENET_STD),
             "half" => ([0.5; 3], [0.5; 3]),
             _ => return None,
         };

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 
-use crate::classifier::InputFormat;
+use crate::classifier::{InputFormat, MAX_SIDE};
 
 fn parse<T: DeserializeOwned>(settings: &Json) -> Result<T, String> {
     T::deserialize(settings).map_err(|cause| format!("its preprocessing is damaged: {cause}"))
@@ -19,7 +19,7 @@ fn unsupported<T>(what: impl std::fmt::Display) -> Result<T, String> {
 fn checked(input: InputFormat) -> Result<InputFormat, String> {
     let has_sides = [input.image_size, input.resize]
         .iter()
-        .all(|it| (1..=8192).contains(it));
+        .all(|it| (1..=MAX_SIDE).contains(it));
     match has_sides && input.std.iter().all(|it| it.is_normal() && *it > 0.0) {
         true => Ok(input),
         false => unsupported("a size or a deviation that is out of range"),

@@ -13,9 +13,7 @@ use super::{memory, report_skipped};
 use crate::app::options::{
     HostBatchOption, InputOptions, LoaderOptions, ModelOptions, Source, TableOptions, TtaOptions,
 };
-use crate::app::resolve::{
-    Origin, Purpose, RecipeOption, Resolved, measure_range, record_of, resolve,
-};
+use crate::app::resolve::{Origin, Purpose, RecipeOption, Resolved, measure_range, resolve};
 use crate::classifier::{History, Scores};
 use crate::cli::{
     CheckpointOptions, EvaluationOptions, MachineOptions, Settings, note, print_result, warn,
@@ -82,11 +80,7 @@ pub fn run(settings: Settings, split: Split) -> Result<ExitCode> {
         .as_deref()
         .zip(data.as_ref())
         .expect("DATA has a default");
-    let record = origin
-        .card()
-        .map(|own| record_of(own, Some((path, data))))
-        .transpose()?
-        .flatten();
+    let record = origin.record(Some((path, data)))?;
     if record.is_none() && matches!(card.history, History::Format1(_)) {
         warn(
             "the data that trained these weights is gone, so any of its images here are scored too",

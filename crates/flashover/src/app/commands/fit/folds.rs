@@ -120,11 +120,7 @@ impl Plan {
             let own = of_fold(&settings, fold, folder.as_ref(), started)?;
             let resolved = resolve::<Options>(own, Purpose::Train)?;
             let run = train(resolved.expect("no config is printed"), &machine)?;
-            if !matches!(
-                run.fitted.stop_reason,
-                StopReason::MaxEpochs | StopReason::EarlyStopping
-            ) && folder.is_some()
-            {
+            if !report::has_ended(run.fitted.stop_reason) && folder.is_some() {
                 stop_reason = run.fitted.stop_reason;
                 break;
             }

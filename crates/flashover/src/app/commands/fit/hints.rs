@@ -3,7 +3,7 @@
 use crate::app::resolve::{Origin, TrainingImages};
 use crate::classifier::{ImageClassifier, ModelCard, Pretrained};
 use crate::cli::Settings;
-use crate::train::{Fitted, StopReason};
+use crate::train::Fitted;
 
 /// Pretrained weights are far better on fewer training images than this.
 const FEW_IMAGES: usize = 2000;
@@ -26,10 +26,7 @@ pub fn near_chance(
     images: &TrainingImages,
     settings: &Settings,
 ) -> Option<String> {
-    let has_ended = matches!(
-        fitted.stop_reason,
-        StopReason::MaxEpochs | StopReason::EarlyStopping
-    );
+    let has_ended = super::report::has_ended(fitted.stop_reason);
     let (scored, top1) = match &images.validation {
         Some(images) => (images, top1.or(fitted.metrics.get("val_top1"))),
         None => (&images.training, fitted.metrics.get("train_top1")),

@@ -12,7 +12,12 @@ use crate::profile::printable;
 use crate::train::StopReason;
 use serde_json::{Map, Value, json};
 
-/// Those that a run logs.
+/// Whether the run is over, and not just paused by a limit or a signal.
+pub fn has_ended(reason: StopReason) -> bool {
+    matches!(reason, StopReason::MaxEpochs | StopReason::EarlyStopping)
+}
+
+/// The names of the metrics that a run logs.
 pub fn metrics(card: &ModelCard) -> &'static [&'static str] {
     match card.multi_label {
         true => &[
