@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use crate::channels::Period;
+use crate::channels::{Period, TASK_LEN};
 use crate::math::{Math, clamp};
 use crate::{Element, Isa};
 
@@ -107,8 +107,8 @@ impl Activation {
                 unless(x <= -3.0, grad * slope)
             }
             Self::Gelu => {
-                let (share, density) = math.normal(x);
-                grad * (share + x * density)
+                let (cdf, density) = math.normal(x);
+                grad * (cdf + x * density)
             }
         }
     }
@@ -166,8 +166,6 @@ impl Activation {
         });
     }
 }
-
-const TASK_LEN: usize = 32 << 10;
 
 #[cfg(test)]
 pub(crate) mod tests {

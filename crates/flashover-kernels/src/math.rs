@@ -4,8 +4,8 @@ use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
 
 use crate::simd::LINE;
 
-/// The functions that are made of multiply-adds. [`Isa::vectorize_math`](crate::Isa) gives one that
-/// the compiler knows.
+/// The functions that are made of multiply-adds. [`Isa::vectorize_math`](crate::Isa) gives it as a
+/// compile-time constant.
 #[derive(Clone, Copy)]
 pub(crate) struct Math {
     /// Without the instruction, `f32::mul_add` is a slow library call.
@@ -67,7 +67,7 @@ impl Math {
         (if x < -60.0 { 0.0 } else { 1.0 }) / self.mul_add(near_one, scale, 1.0)
     }
 
-    /// The standard normal distribution's share below `x`, to about 2e-7, and its density there.
+    /// The standard normal CDF at `x`, to about 2e-7, and its density there.
     #[inline(always)]
     pub(crate) fn normal(self, x: f32) -> (f32, f32) {
         // Half of the error function's terms in Abramowitz and Stegun, 7.1.26.
@@ -141,7 +141,7 @@ mod tests {
     }
 
     #[test]
-    fn the_normal_share_is_the_integral_of_its_density() {
+    fn the_normal_cdf_is_the_integral_of_its_density() {
         let density = |x: f64| (-0.5 * x * x).exp() / std::f64::consts::TAU.sqrt();
         let mut share = 0.0;
         for x in (-8000..8000).map(|i| f64::from(i) / 1000.0) {

@@ -16,7 +16,7 @@ const TASK_SUMS: usize = 96 << 10;
 const TASK_COLUMNS: usize = 512;
 /// Pixels in one product.
 const BLOCK_PIXELS: usize = 96;
-/// A product of so few rows takes twice as many, or setting it up would count.
+/// A product of so few rows takes blocks of twice the pixels, to pay for its set-up.
 const FEW_ROWS: usize = 64;
 
 /// `rounding` is that of both factors.

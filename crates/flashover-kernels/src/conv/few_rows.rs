@@ -3,8 +3,8 @@
 //! Transposing and packing the weights would take longer than the product. With the factors
 //! swapped, the weights are read in place, and only the two small matrices are transposed.
 
-use super::{Algorithm, Conv, Input, Source};
-use crate::{Epilogue, Isa, gemm};
+use super::{Algorithm, Conv, Input, Source, transposed};
+use crate::{Epilogue, Isa};
 
 pub(super) fn applies(conv: &Conv) -> bool {
     let [rows, _, _, ins] = conv.input;
@@ -14,11 +14,6 @@ pub(super) fn applies(conv: &Conv) -> bool {
 
 pub(super) fn input_grad(isa: Isa, conv: &Conv, grad: Input, weight: &[f32]) -> Vec<f32> {
     let ([rows, _, _, ins], outs) = (conv.input, conv.out_channels);
-    let transposed = |matrix: &[f32], size @ [height, width]: [usize; 2]| {
-        let mut transposed = vec![0.0; matrix.len()];
-        gemm::transpose((matrix, width), size, (&mut transposed, height));
-        transposed
-    };
     let (rounding, source) = (
         grad.rounding,
         Source::new(grad, conv.output(), Algorithm::Direct),

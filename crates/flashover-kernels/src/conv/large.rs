@@ -7,10 +7,10 @@
 use rayon::prelude::*;
 
 use super::blocks::pixel_shares;
-use super::{Algorithm, Conv, Input, Source, Weights, sum_of_shares, volume};
-use crate::gemm::{self, TILE_ROWS};
+use super::{Algorithm, Conv, Input, Source, Weights, sum_of_shares, transposed, volume};
+use crate::gemm::TILE_ROWS;
 use crate::math::sum_of;
-use crate::memory::{Scratch, Shared, filled_by};
+use crate::memory::{Shared, filled_by};
 use crate::simd::LINE;
 use crate::sink::Sink;
 use crate::strassen::{Block, Factor, Start};
@@ -19,15 +19,15 @@ use crate::tasks::{self, Pieces};
 use crate::{Activation, Element, Epilogue, Isa, Values};
 
 /// With fewer channels on either side, Strassen's sums cost as much as its saved product.
-const LEAST_HALVED: usize = 384;
+const LEAST_STRASSEN_CHANNELS: usize = 384;
 /// Strassen adds rows to each other, so each gets the rounding errors of another. The largest row
 /// may be this many times the smallest.
-const MOST_SPREAD: f32 = 256.0;
+const MOST_ROW_RATIO: f32 = 256.0;
 /// With fewer on either side, or no more than twice as many on both, the weights' gradient gains
 /// nothing by copying its factors.
 const LEAST_CHANNELS: usize = 96;
-/// The most rows and columns in a task of a halved product, and of a weights' gradient.
-const HALVED_TASK: [usize; 2] = [2048, 384];
+/// The most rows and columns in a task of a Strassen product, and of a weights' gradient.
+const STRASSEN_TASK: [usize; 2] = [2048, 384];
 const PLAIN_TASK: [usize; 2] = [1536, 512];
 /// Fewer rows than this in a task do not pay for packing its right factor.
 const FEWEST_ROWS: usize = 288;
@@ -50,9 +50,9 @@ fn factor<'a>(source: &Source<'a>) -> Option<Factor<'a>> {
     })
 }
 
-/// Whether all rows are finite and of one order of size. The zeros of a padded token must stay
+/// Whether all rows are finite and of similar magnitude. A padded token's zeros must stay
 /// zeros, and the huge gradient that cosine attention gives it must not reach another row.
-fn has_like_rows(isa: Isa, matrix: Factor, [rows, len]: [usize; 2]) -> bool {
+fn has_similar_rows(isa: Isa, matrix: Factor, [rows, len]: [usize; 2]) -> bool {
     let size = |row: usize| {
         let row = &matrix.values[row * matrix.pitch..][..len];
         isa.vectorize(
@@ -66,17 +66,16 @@ fn has_like_rows(isa: Isa, matrix: Factor, [rows, len]: [usize; 2]) -> bool {
         .map(size)
         .collect();
     let least = sizes.iter().copied().fold(f32::INFINITY, f32::min);
-    (sizes.iter()).all(|&size| size.is_finite() && size <= MOST_SPREAD * least)
+    (sizes.iter()).all(|&size| size.is_finite() && size <= MOST_ROW_RATIO * least)
 }
 
-/// Whether threads that each take a run of tasks work on the same rows, of which there are so many
-/// blocks.
+/// Whether several threads write side by side in the same rows of the result.
 fn shares_rows(row_blocks: usize, columns: Pieces) -> bool {
     columns.count() > 1 && row_blocks < rayon::current_num_threads()
 }
 
 /// A product that takes one level of Strassen, cut into tasks.
-struct Halved<'a> {
+struct StrassenProduct<'a> {
     factors: [Factor<'a>; 2],
     rows: Pieces,
     depth: usize,
@@ -84,20 +83,21 @@ struct Halved<'a> {
     width: usize,
 }
 
-impl<'a> Halved<'a> {
+impl<'a> StrassenProduct<'a> {
     /// `None` unless that is safe, and every thread gets enough to do.
     fn new(isa: Isa, source: &Source<'a>, weights: Weights<'a>) -> Option<Self> {
         let [.., ins, outs] = weights.conv.weight();
-        let pixels = pixels(weights.conv, LEAST_HALVED).filter(|_| weights.rounding.is_none())?;
+        let pixels =
+            pixels(weights.conv, LEAST_STRASSEN_CHANNELS).filter(|_| weights.rounding.is_none())?;
         let (right, depth, width) = match Factor::new(weights.values, outs) {
             right if weights.is_reversed => (right.transposed(), outs, ins),
             right => (right, ins, outs),
         };
         let (threads, rows) = (
             rayon::current_num_threads(),
-            Pieces::within(pixels, 2 * TILE_ROWS, HALVED_TASK[0]),
+            Pieces::within(pixels, 2 * TILE_ROWS, STRASSEN_TASK[0]),
         );
-        let columns = Pieces::within(width, 2 * LINE, HALVED_TASK[1]);
+        let columns = Pieces::within(width, 2 * LINE, STRASSEN_TASK[1]);
         let filled = (rows.count() * columns.count()).next_multiple_of(threads);
         // Narrower tasks cost less than shorter ones, if each keeps enough columns.
         let shorter = (1..threads).map(|more| (rows.recut(rows.count() + more), columns));
@@ -105,10 +105,12 @@ impl<'a> Halved<'a> {
         let (rows, columns) = cuts.find(|(rows, columns)| {
             let tasks = rows.count() * columns.count();
             let is_even = tasks.next_multiple_of(threads) * 19 <= tasks * 20;
-            is_even && rows.longest() >= FEWEST_ROWS && 2 * columns.longest() >= LEAST_HALVED
+            is_even
+                && rows.longest() >= FEWEST_ROWS
+                && 2 * columns.longest() >= LEAST_STRASSEN_CHANNELS
         })?;
         let left = factor(source)?;
-        has_like_rows(isa, left, [pixels, depth]).then_some(Self {
+        has_similar_rows(isa, left, [pixels, depth]).then_some(Self {
             factors: [left, right],
             rows,
             depth,
@@ -134,16 +136,11 @@ impl<'a> Halved<'a> {
                 rows,
                 depths: 0..self.depth,
                 columns,
-                is_halved: true,
+                uses_strassen: true,
                 start,
             };
             // SAFETY: each task has its own block of the result.
-            unsafe {
-                match shares_rows(self.rows.count(), self.columns) {
-                    true => block.multiply_apart(isa),
-                    false => block.multiply(isa),
-                }
-            }
+            unsafe { block.multiply(isa, shares_rows(self.rows.count(), self.columns)) };
             if let Some(tally) = tally {
                 let offsets = Vec::from_iter(block.rows.map(|row| row * self.width));
                 // SAFETY: that block has just been written.
@@ -172,7 +169,7 @@ pub(super) fn forward<E: Element>(
     ) = (weights.conv, epilogue);
     let has_only_bias = scale.is_none() && residual.is_none() && activation == Activation::Identity;
     (has_only_bias && E::HALF.is_none()).then_some(())?;
-    let product = Halved::new(
+    let product = StrassenProduct::new(
         isa,
         &Source::new(input, conv.input, Algorithm::Direct),
         weights,
@@ -195,7 +192,7 @@ pub(super) fn forward<E: Element>(
 /// # Safety
 /// `sink` has the input's shape, and no epilogue.
 pub(super) unsafe fn try_input_grad(isa: Isa, grad: &Source, weights: Weights, sink: Sink) -> bool {
-    let Some((product, out)) = Halved::new(isa, grad, weights).zip(sink.floats()) else {
+    let Some((product, out)) = StrassenProduct::new(isa, grad, weights).zip(sink.floats()) else {
         return false;
     };
     let zeros = vec![0.0; product.width];
@@ -214,10 +211,10 @@ pub(super) fn weight_grad(isa: Isa, conv: &Conv, [input, grad]: [&Source; 2]) ->
     let (pixels, [.., ins, outs]) = (pixels(conv, LEAST_CHANNELS)?, conv.weight());
     let (input, grad) = (factor(input)?, factor(grad)?);
     // Many rows pay for packing the right factor, so a narrow input changes sides.
-    let swaps = ins < outs.min(LEAST_HALVED);
-    let (factors, size @ [height, width]) = match !swaps {
-        true => ([input.transposed(), grad], [ins, outs]),
-        false => ([grad.transposed(), input], [outs, ins]),
+    let swaps = ins < outs.min(LEAST_STRASSEN_CHANNELS);
+    let (factors, size @ [height, width]) = match swaps {
+        true => ([grad.transposed(), input], [outs, ins]),
+        false => ([input.transposed(), grad], [ins, outs]),
     };
     let rows = Pieces::within(height, 3 * LINE, PLAIN_TASK[0]);
     let columns = Pieces::within(width, LINE, PLAIN_TASK[1]);
@@ -229,7 +226,7 @@ pub(super) fn weight_grad(isa: Isa, conv: &Conv, [input, grad]: [&Source; 2]) ->
         return None;
     }
     let (shares, zeros) = (Pieces::new(pixels, LINE, shares), vec![0.0; width]);
-    let is_apart = shares_rows(shares.count() * rows.count(), columns);
+    let shares_rows = shares_rows(shares.count() * rows.count(), columns);
     let fill = |outs: &[Shared]| {
         let counts = [shares.count(), rows.count(), columns.count()];
         tasks::for_each(counts, &|[share, down, across]| {
@@ -240,40 +237,14 @@ pub(super) fn weight_grad(isa: Isa, conv: &Conv, [input, grad]: [&Source; 2]) ->
                 rows,
                 depths: shares.get(share),
                 columns,
-                is_halved: false,
+                uses_strassen: false,
                 start: Start::Row(&zeros),
             };
             // SAFETY: each task has its own block of its share's gradient.
-            unsafe {
-                match is_apart {
-                    true => block.multiply_apart(isa),
-                    false => block.multiply(isa),
-                }
-            }
+            unsafe { block.multiply(isa, shares_rows) };
         });
     };
     // SAFETY: the blocks cover the weights.
     let sums = unsafe { sum_of_shares(shares.count(), height * width, fill) };
     Some(if swaps { transposed(&sums, size) } else { sums })
-}
-
-fn transposed(matrix: &[f32], [height, width]: [usize; 2]) -> Vec<f32> {
-    let bands = Pieces::within(width, LINE, LINE);
-    let fill = |out: Shared| {
-        tasks::for_each([bands.count()], &|[band]| {
-            let (own, mut rows) = (bands.get(band), Scratch::new(LINE * height));
-            gemm::transpose(
-                (&matrix[own.start..], width),
-                [height, own.len()],
-                (&mut rows, height),
-            );
-            // SAFETY: each task has its own rows of the result, and `rows` holds as many.
-            unsafe {
-                out.at(own.start * height)
-                    .copy_from(rows.as_ptr(), own.len() * height)
-            };
-        });
-    };
-    // SAFETY: the bands cover the result.
-    unsafe { filled_by(matrix.len(), fill) }
 }

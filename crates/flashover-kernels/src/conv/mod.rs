@@ -21,10 +21,11 @@ mod window;
 mod winograd;
 
 use crate::memory::{Scratch, Shared, filled_by, volume};
+use crate::simd::LINE;
 use crate::sink::Sink;
 use crate::tally::Tally;
 use crate::tasks::{self, Pieces};
-use crate::{Element, Epilogue, Half, Isa, Moments};
+use crate::{Element, Epilogue, Half, Isa, Moments, gemm};
 use classes::Class;
 use filter::{Filter, Weights};
 pub use input::Input;
@@ -323,6 +324,28 @@ impl Conv {
             Algorithm::Winograd => winograd::weight_grad(isa, self, input, grad),
         }
     }
+}
+
+/// The transpose of a whole `height × width` matrix, on all threads.
+fn transposed(matrix: &[f32], [height, width]: [usize; 2]) -> Vec<f32> {
+    let bands = Pieces::within(width, LINE, LINE);
+    let fill = |out: Shared| {
+        tasks::for_each([bands.count()], &|[band]| {
+            let (own, mut rows) = (bands.get(band), Scratch::new(LINE * height));
+            gemm::transpose(
+                (&matrix[own.start..], width),
+                [height, own.len()],
+                (&mut rows, height),
+            );
+            // SAFETY: each task has its own rows of the result, and `rows` holds as many.
+            unsafe {
+                out.at(own.start * height)
+                    .copy_from(rows.as_ptr(), own.len() * height)
+            };
+        });
+    };
+    // SAFETY: the bands cover the result.
+    unsafe { filled_by(matrix.len(), fill) }
 }
 
 /// Has `fill` write `shares` partial results of `len` floats each, and adds them up in order.

@@ -118,7 +118,7 @@ impl Norm {
         let pass = NormBackward::new(self, isa, Period::new(self.mean.len(), input.len()));
         // An exponential costs more than a store, unless that would round the gradient again.
         let (partial, activation) = match self.activation.bounds().is_none() && E::HALF.is_none() {
-            true => (pass.undo_and_sums(input, grad), Activation::Identity),
+            true => (pass.undo_and_sums(input, grad, None), Activation::Identity),
             false => (pass.sums(input, grad), self.activation),
         };
         let grads = pass.total(&partial);
@@ -158,7 +158,7 @@ impl Norm {
         let pass = NormBackward::new(self, isa, Period::new(self.mean.len(), input.len()));
         let partial = match self.activation {
             Activation::Identity => pass.sums(input, grad),
-            _ => pass.mask_and_sums(input, grad, output),
+            _ => pass.undo_and_sums(input, grad, Some(output)),
         };
         let grads = pass.total(&partial);
         let [level, slope] = pass.moment_terms(&grads, input.len(), own_moments);
@@ -184,7 +184,8 @@ impl Norm {
     pub fn undo_activation<E: Element>(&self, isa: Isa, output: &[E], grad: &mut [E]) -> Vec<f32> {
         assert!(output.len() == grad.len() && self.activation.is_known_by_output());
         let pass = NormBackward::new(self, isa, Period::new(self.mean.len(), grad.len()));
-        pass.total(&pass.mask_and_sums(output, grad, output)).bias
+        let partial = pass.undo_and_sums(output, grad, Some(output));
+        pass.total(&partial).bias
     }
 
     /// For a norm of the first channels of `input`, adds the direct part of their gradient to the
@@ -310,44 +311,16 @@ impl<'a> NormBackward<'a> {
         tasks.map(of_task).collect()
     }
 
-    /// [`NormBackward::sums`], which also takes `grad` back through the activation.
-    fn undo_and_sums<E: Element>(&self, input: &[E], grad: &mut [E]) -> Vec<Vec<f32>> {
-        let (period, task) = (self.period.len, self.period.task_len());
-        let of_task = |(input, grad): (&[E], &mut [E])| {
-            self.summed(
-                #[inline(always)]
-                |math, sums, dots| {
-                    for (x, grad) in input.chunks(period).zip(grad.chunks_mut(period)) {
-                        let len = x.len();
-                        let (grad, [scale, shift, mean]) = (&mut grad[..len], self.terms(len));
-                        with_constant!(self.norm.activation, |activation| {
-                            for i in 0..len {
-                                let at = x[i].get() * scale[i] + shift[i];
-                                grad[i] = E::of(activation.grad(math, at, grad[i].get()));
-                            }
-                        });
-                        let (sums, dots) = (&mut sums[..len], &mut dots[..len]);
-                        for i in 0..len {
-                            sums[i] += grad[i].get();
-                            dots[i] += grad[i].get() * (x[i].get() - mean[i]);
-                        }
-                    }
-                },
-            )
-        };
-        let tasks = input.par_chunks(task).zip(grad.par_chunks_mut(task));
-        tasks.map(of_task).collect()
-    }
-
-    /// Likewise, for an activation that is known by its `output`.
-    fn mask_and_sums<E: Element>(
+    /// [`NormBackward::sums`], which also takes `grad` back through the activation. The derivative
+    /// is read off any `output`, and otherwise the activation's input is recomputed.
+    fn undo_and_sums<E: Element>(
         &self,
         input: &[E],
         grad: &mut [E],
-        output: &[E],
+        output: Option<&[E]>,
     ) -> Vec<Vec<f32>> {
         let (period, task) = (self.period.len, self.period.task_len());
-        let activation = self.norm.activation;
+        let (activation, has_output) = (self.norm.activation, output.is_some());
         let of_task = |(input, grad, output): (&[E], &mut [E], &[E])| {
             self.summed(
                 #[inline(always)]
@@ -355,21 +328,35 @@ impl<'a> NormBackward<'a> {
                     let rows = input.chunks(period).zip(output.chunks(period));
                     for ((x, y), grad) in rows.zip(grad.chunks_mut(period)) {
                         let len = x.len();
-                        let (y, grad, [.., mean]) = (&y[..len], &mut grad[..len], self.terms(len));
+                        let (y, grad) = (&y[..len], &mut grad[..len]);
                         let (sums, dots) = (&mut sums[..len], &mut dots[..len]);
-                        with_constant!(activation, |activation| {
+                        let [scale, shift, mean] = self.terms(len);
+                        if has_output {
+                            with_constant!(activation, |activation| {
+                                for i in 0..len {
+                                    let passed = activation.grad(math, y[i].get(), grad[i].get());
+                                    grad[i] = E::of(passed);
+                                    sums[i] += passed;
+                                    dots[i] += passed * (x[i].get() - mean[i]);
+                                }
+                            });
+                        } else {
+                            with_constant!(activation, |activation| {
+                                for i in 0..len {
+                                    let at = x[i].get() * scale[i] + shift[i];
+                                    grad[i] = E::of(activation.grad(math, at, grad[i].get()));
+                                }
+                            });
                             for i in 0..len {
-                                let passed = activation.grad(math, y[i].get(), grad[i].get());
-                                grad[i] = E::of(passed);
-                                sums[i] += passed;
-                                dots[i] += passed * (x[i].get() - mean[i]);
+                                sums[i] += grad[i].get();
+                                dots[i] += grad[i].get() * (x[i].get() - mean[i]);
                             }
-                        });
+                        }
                     }
                 },
             )
         };
-        let grad = grad.par_chunks_mut(task);
+        let (grad, output) = (grad.par_chunks_mut(task), output.unwrap_or(input));
         let tasks = (input.par_chunks(task), grad, output.par_chunks(task));
         tasks.into_par_iter().map(of_task).collect()
     }

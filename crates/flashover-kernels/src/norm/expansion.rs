@@ -18,7 +18,7 @@ pub struct Expansion {
     weight: Vec<f32>,
     input_mean: Vec<f32>,
     /// The sums of the products of the centred input and the centred output.
-    spread: Vec<f32>,
+    cross_covariance: Vec<f32>,
 }
 
 /// All the gradients but the residual's.
@@ -64,10 +64,12 @@ impl Expansion {
         let (ones, shift) = (vec![1.0; ins], negated(&input_mean));
         let centred = Input::new(input).normalized(&ones, &shift, Activation::Identity);
         let covariance = Conv::new(conv.input, ins, 1).weight_grad(isa, centred, centred);
-        let spread: Vec<f32> =
+        let cross_covariance: Vec<f32> =
             product(ins, size).forward(isa, &covariance, &weight, Epilogue::default());
         let mean = column_sums(&weight, outs, |row, _| input_mean[row]);
-        let squares = column_sums(&weight, outs, |row, column| spread[row * outs + column]);
+        let squares = column_sums(&weight, outs, |row, column| {
+            cross_covariance[row * outs + column]
+        });
         let variance = squares
             .iter()
             .map(|&sum| clamp(mean_of(sum), 0.0, f32::INFINITY));
@@ -80,7 +82,7 @@ impl Expansion {
             rounding,
             weight,
             input_mean,
-            spread,
+            cross_covariance,
         };
         (expansion, moments)
     }
@@ -125,9 +127,12 @@ impl Expansion {
         };
         let mut moment_grad = MomentGrad::new(outs);
         moment_grad.add(norm, &grads, pixels);
-        for (row, spread) in weight.chunks_mut(outs).zip(self.spread.chunks(outs)) {
+        for (row, cross_covariance) in weight
+            .chunks_mut(outs)
+            .zip(self.cross_covariance.chunks(outs))
+        {
             for c in 0..outs {
-                row[c] = row[c] * norm.scale[c] - spread[c] * moment_grad.slope[c];
+                row[c] = row[c] * norm.scale[c] - cross_covariance[c] * moment_grad.slope[c];
             }
         }
         let input = input_grad.map(|other| {

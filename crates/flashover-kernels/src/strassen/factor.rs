@@ -89,7 +89,7 @@ impl Sum<'_> {
         }
     }
 
-    /// Writes the rows of `block`, `stride` floats apart. It asks for those so many rows `ahead`.
+    /// Writes the rows of `block`, `stride` floats apart. It prefetches `ahead` rows further on.
     pub(super) fn read<S: Simd>(
         &self,
         simd: S,

@@ -48,16 +48,30 @@ pub(crate) struct Block<'a> {
     /// Whole cache lines.
     pub columns: Range<usize>,
     /// Whether it takes one level of Strassen. A second has cost more than it saved.
-    pub is_halved: bool,
+    pub uses_strassen: bool,
     pub start: Start<'a>,
     /// The block's first value in the result, and the floats from one of its rows to the next.
     pub result: (Shared, usize),
 }
 
 impl Block<'_> {
+    /// `shares_rows` says that other threads write the rest of the block's rows.
+    ///
     /// # Safety
     /// No other thread touches the block. To start from the result, it has been written.
-    pub(crate) unsafe fn multiply(&self, isa: Isa) {
+    pub(crate) unsafe fn multiply(&self, isa: Isa, shares_rows: bool) {
+        // SAFETY: the contract is the same.
+        unsafe {
+            match shares_rows {
+                true => self.multiply_in_scratch(isa),
+                false => self.multiply_in_place(isa),
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Block::multiply`].
+    unsafe fn multiply_in_place(&self, isa: Isa) {
         assert!(self.columns.len().is_multiple_of(LINE) && !self.depths.is_empty());
         if let Start::Row(row) = self.start {
             assert!(self.columns.end <= row.len());
@@ -66,14 +80,12 @@ impl Block<'_> {
         with_simd!(isa, |simd| unsafe { self.multiply_with(simd, isa) });
     }
 
-    /// [`Block::multiply`] in a copy, for a block whose rows go on in another thread's.
-    ///
-    /// Sums are added to a block many times, and each core's prefetcher takes lines from the other
-    /// side of the border. Between chiplets that costs a sixth of the speed.
+    /// Works in a copy, to avoid false sharing: a block is added to many times, and each core's
+    /// prefetcher takes lines of its neighbour's. Between chiplets that costs a sixth of the speed.
     ///
     /// # Safety
     /// As for [`Block::multiply`].
-    pub(crate) unsafe fn multiply_apart(&self, isa: Isa) {
+    unsafe fn multiply_in_scratch(&self, isa: Isa) {
         let ((result, pitch), width) = (self.result, self.columns.len());
         let mut copy = Scratch::new(self.rows.len() * spread(width));
         // SAFETY: the copy has the block's size, and the caller vouches for the block.
@@ -83,11 +95,11 @@ impl Block<'_> {
                     own.as_mut_ptr().copy_from(result.at(row * pitch), width);
                 }
             }
-            let apart = Self {
+            let in_copy = Self {
                 result: (Shared::new(&mut copy), spread(width)),
                 ..self.clone()
             };
-            apart.multiply(isa);
+            in_copy.multiply_in_place(isa);
             for (row, own) in copy.chunks(spread(width)).enumerate() {
                 result.at(row * pitch).copy_from(own.as_ptr(), width);
             }
@@ -95,10 +107,10 @@ impl Block<'_> {
     }
 
     /// # Safety
-    /// As for [`Block::multiply`], whose assertions have passed.
+    /// As for [`Block::multiply_in_place`], whose assertions have passed.
     unsafe fn multiply_with<S: Simd>(&self, simd: S, isa: Isa) {
         // A plain block is twice as wide as a half, and its panels must fit the same L2 cache.
-        let (count, depth, steps) = match self.is_halved {
+        let (count, depth, steps) = match self.uses_strassen {
             true => (2, 2 * DEPTH, scheme::STRASSEN),
             false => (1, DEPTH / 2, scheme::PLAIN),
         };

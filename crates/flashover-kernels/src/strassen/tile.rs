@@ -40,7 +40,7 @@ impl Row<'_> {
         assert!((TILE_ROWS - 1) * DOWN + (self.depth - 1) * ALONG < self.left.len());
         assert!(self.columns.is_multiple_of(S::LANES));
         assert!(self.depth * self.columns <= self.panels.len());
-        let (width, mut asked) = (simd.panel_width(), 0);
+        let (width, mut prefetched) = (simd.panel_width(), 0);
         let full = self.columns / width * width;
         for columns in [0..full, full..self.columns] {
             let tiles = match columns.len().min(width) / S::LANES {
@@ -53,11 +53,11 @@ impl Row<'_> {
             };
             // SAFETY: the assertions bound the reads of both factors, and the panels in `columns`
             // are as wide as these tiles. The caller vouches for the targets.
-            asked = unsafe { tiles(self, simd, [columns.start, columns.end], asked) };
+            prefetched = unsafe { tiles(self, simd, [columns.start, columns.end], prefetched) };
         }
     }
 
-    /// Goes on from the upcoming line that was `asked` for last, and returns the new one.
+    /// `prefetched` is the position in the upcoming lines. It returns the new position.
     ///
     /// # Safety
     /// As for [`Row::multiply`], whose assertions have passed. These panels are `V` vectors wide.
@@ -65,11 +65,11 @@ impl Row<'_> {
         &self,
         simd: S,
         [first, end]: [usize; 2],
-        mut asked: usize,
+        mut prefetched: usize,
     ) -> usize {
         simd.compile(
             #[inline(always)]
-            // SAFETY: both factors are read within the depth, `asked` stays within the upcoming
+            // SAFETY: both factors are read within the depth, `prefetched` stays within the upcoming
             // lines, and a target is touched only within its size.
             move || unsafe {
                 let (upcoming, last) = (self.upcoming.as_ptr(), self.upcoming.len() - 1);
@@ -79,8 +79,8 @@ impl Row<'_> {
                     let mut sums = [[simd.splat(0.0); V]; TILE_ROWS];
                     for _ in 0..self.depth / UNROLLED {
                         for _ in 0..V.div_ceil(2) {
-                            prefetch(*upcoming.add(asked));
-                            asked = last.min(asked + 1);
+                            prefetch(*upcoming.add(prefetched));
+                            prefetched = last.min(prefetched + 1);
                         }
                         for step in 0..UNROLLED {
                             let mut right = [simd.splat(0.0); V];
@@ -118,7 +118,7 @@ impl Row<'_> {
                         }
                     }
                 }
-                asked
+                prefetched
             },
         )
     }

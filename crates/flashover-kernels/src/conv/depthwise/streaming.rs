@@ -86,17 +86,17 @@ pub(in crate::conv) fn lines(conv: &Conv) -> usize {
     if conv.stride[0] == 1 { 2 } else { 1 }
 }
 
-/// Asks for the lines of pixels that the next row of tiles is the first to touch.
+/// Prefetches the lines of pixels that the next row of tiles is the first to touch.
 ///
 /// A tile reads a few vectors from each of many pixels, in which the hardware sees no stream.
-struct Ahead {
+struct Prefetcher {
     next: usize,
     /// The bytes that it moves on by for each vector of channels in a tile, and their cache lines.
     step: usize,
     lines: usize,
 }
 
-impl Ahead {
+impl Prefetcher {
     /// From the value `first` of a tensor at `address`, of which a tile takes so many new `pixels`.
     #[inline(always)]
     fn new<S: Simd>((address, size): (usize, usize), first: usize, pixels: usize) -> Self {
@@ -108,7 +108,7 @@ impl Ahead {
     }
 
     #[inline(always)]
-    fn ask(&mut self) {
+    fn advance(&mut self) {
         for line in 0..self.lines {
             prefetch(self.next.wrapping_add(line * LINE * size_of::<f32>()));
         }
@@ -141,14 +141,14 @@ impl Sweep<'_> {
         (block.start / pixels..block.end / pixels).map(move |row| [row / rows, row % rows * down])
     }
 
-    /// Smaller tensors are still in a cache, where asking takes lines from the thread that has them.
+    /// Smaller tensors are still in a cache, where a prefetch takes lines from another thread.
     fn is_large(&self) -> bool {
         volume(self.from) + volume(self.to) > 2 << 20
     }
 
     /// For the source, after the row of tiles at `top`.
     #[inline(always)]
-    fn ahead<
+    fn prefetcher<
         S: Simd,
         E,
         T: Stencil<DOWN, H, W>,
@@ -158,11 +158,11 @@ impl Sweep<'_> {
     >(
         &self,
         [image, top]: [usize; 2],
-    ) -> Ahead {
+    ) -> Prefetcher {
         let ([_, height, width, _], Source { values, pitch, .. }) = (self.from, self.source);
         let [down, across] = [DOWN, ACROSS].map(|len| T::corner(len).wrapping_sub(T::corner(0)));
         let line = (image * height + H).wrapping_add(T::corner(top));
-        Ahead::new::<S>(
+        Prefetcher::new::<S>(
             (values.as_ptr().addr(), size_of::<E>()),
             line * width * pitch,
             down * across,
@@ -187,7 +187,7 @@ impl Sweep<'_> {
         weight: &[f32],
         sink: &Sink,
     ) {
-        let ([_, height, width, all], asks_ahead) = (self.to, self.is_large());
+        let ([_, height, width, all], prefetches) = (self.to, self.is_large());
         assert!(weight.len() == 9 * all && channels.end <= all);
         let mut window =
             Window::<E, H, W, IS_SCALED>::new(self.source, self.from, channels.clone());
@@ -197,9 +197,9 @@ impl Sweep<'_> {
             // channel, and only pixels inside the image are put.
             || unsafe {
                 for [image, top] in self.rows(block, DOWN) {
-                    let mut inputs = self.ahead::<S, E, T, DOWN, H, W>([image, top]);
+                    let mut inputs = self.prefetcher::<S, E, T, DOWN, H, W>([image, top]);
                     let below = (image * height + top + DOWN) * width * all;
-                    let mut outputs = Ahead::new::<S>(sink.address(), below, DOWN * ACROSS);
+                    let mut outputs = Prefetcher::new::<S>(sink.address(), below, DOWN * ACROSS);
                     for left in (0..width).step_by(ACROSS) {
                         window.place([image, T::corner(top), T::corner(left)]);
                         let kept = ACROSS.min(width - left);
@@ -210,9 +210,9 @@ impl Sweep<'_> {
                         for channel in channels.clone().step_by(S::LANES) {
                             let (column, weight) = (channel - channels.start, weight.as_ptr().add(channel));
                             let terms = window.terms(simd, column);
-                            if asks_ahead {
-                                inputs.ask();
-                                outputs.ask();
+                            if prefetches {
+                                inputs.advance();
+                                outputs.advance();
                             }
                             let mut sums = [[[simd.splat(0.0)]; ACROSS]; DOWN];
                             unrolled!(y in H, {
@@ -265,25 +265,25 @@ impl Sweep<'_> {
         let mut window =
             Window::<E, H, W, IS_SCALED>::new(self.source, self.from, channels.clone());
         let mut tile = Window::<E, DOWN, ACROSS, false>::new(grad, self.to, channels.clone());
-        let ([_, height, width, all], asks_ahead) = (self.to, self.is_large());
+        let ([_, height, width, all], prefetches) = (self.to, self.is_large());
         simd.compile(
             #[inline(always)]
             // SAFETY: both windows are placed in the block's images, and each vector is one of
             // `channels`.
             || unsafe {
                 for [image, top] in self.rows(block, DOWN) {
-                    let mut inputs = self.ahead::<S, E, T, DOWN, H, W>([image, top]);
+                    let mut inputs = self.prefetcher::<S, E, T, DOWN, H, W>([image, top]);
                     let below = (image * height + top + DOWN) * width * grad.pitch;
                     let address = (grad.values.as_ptr().addr(), size_of::<E>());
-                    let mut grads = Ahead::new::<S>(address, below, DOWN * ACROSS);
+                    let mut grads = Prefetcher::new::<S>(address, below, DOWN * ACROSS);
                     for left in (0..width).step_by(ACROSS) {
                         window.place([image, T::corner(top), T::corner(left)]);
                         tile.place([image, top, left]);
                         for column in (0..channels.len()).step_by(S::LANES) {
                             let terms = window.terms(simd, column);
-                            if asks_ahead {
-                                inputs.ask();
-                                grads.ask();
+                            if prefetches {
+                                inputs.advance();
+                                grads.advance();
                             }
                             let mut sums = [simd.splat(0.0); 9];
                             unrolled!(y in H, {
