@@ -52,6 +52,10 @@ enum Shape {
     Constant,
     Linear,
     Cosine,
+    CosineByEpoch {
+        epochs: usize,
+        floor: f64,
+    },
     OneCycle,
     Step {
         size: usize,
@@ -120,7 +124,7 @@ impl Schedule {
     /// Half a cosine wave down to the share `floor` of the rate over so many `epochs`, moving every
     /// epoch: `CosineAnnealingLR` as Lightning steps it. Like that, it then rises again.
     pub fn cosine_by_epoch(epochs: usize, floor: f64) -> Self {
-        Self::custom(move |progress| anneal(1.0, floor, progress.epoch() as f64 / epochs as f64))
+        Self::new(Shape::CosineByEpoch { epochs, floor })
     }
 
     /// Up from 1/25 of the rate over 30% of the steps, then down to nearly 0, while momentum goes
@@ -179,6 +183,12 @@ impl Schedule {
 
     pub(super) fn check(&self) -> Result<()> {
         match self.shape {
+            Shape::CosineByEpoch { epochs, floor } => {
+                check(epochs > 0, || {
+                    "the cosine must span at least one epoch".into()
+                })?;
+                check_non_negative("the cosine's floor", floor)
+            }
             Shape::Step { size, gamma } => {
                 check(size > 0, || {
                     "the step size must be at least one epoch".into()
@@ -212,6 +222,9 @@ impl Schedule {
             Shape::Constant => by_epoch(1.0),
             Shape::Linear => (by_step * (1.0 - done / length), None),
             Shape::Cosine => (by_step * anneal(1.0, 0.0, done / length), None),
+            Shape::CosineByEpoch { epochs, floor } => {
+                by_epoch(anneal(1.0, *floor, epoch as f64 / *epochs as f64))
+            }
             Shape::OneCycle => {
                 let (factor, momentum) = one_cycle(done, length);
                 (by_step * factor, self.cycle_momentum.then_some(momentum))

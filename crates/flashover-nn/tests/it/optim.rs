@@ -316,12 +316,17 @@ fn tied_parameters_share_their_gradients_and_stay_equal() {
 #[test]
 fn bad_settings_are_refused_with_their_name() {
     let sgd = || Optimizer::from(Sgd::new(0.1));
-    let cases: [(Optimizer, &str); 8] = [
+    let cases: [(Optimizer, &str); 10] = [
         (Sgd::new(-0.1).into(), "learning rate"),
         (Sgd::new(f64::NAN).into(), "learning rate"),
         (Sgd::new(0.1).nesterov(true).into(), "Nesterov"),
         (Adam::new(0.1).betas(1.0, 0.9).into(), "first beta"),
         (sgd().schedule(Schedule::step(0, 0.1)), "step size"),
+        (
+            sgd().schedule(Schedule::cosine_by_epoch(0, 0.0)),
+            "one epoch",
+        ),
+        (sgd().schedule(Schedule::cosine_by_epoch(5, -0.1)), "floor"),
         (sgd().parameters("wieght"), "matches no parameter"),
         (sgd().parameters("[a"), "glob"),
         (
