@@ -16,7 +16,7 @@ pub struct Mix<'a> {
     count: usize,
     terms: [Option<(f32, &'a Array)>; 2],
     bound: f32,
-    longest: Option<(f32, &'a Array)>,
+    max_norm: Option<(f32, &'a Array)>,
 }
 
 impl<'a> Mix<'a> {
@@ -26,7 +26,7 @@ impl<'a> Mix<'a> {
             count: x.count(),
             terms: [Some((a, x)), None],
             bound: f32::INFINITY,
-            longest: None,
+            max_norm: None,
         }
     }
 
@@ -44,18 +44,18 @@ impl<'a> Mix<'a> {
         Self { bound, ..self }
     }
 
-    /// Shrinks it as far as the root of `squares`, from [`Card::squares`], exceeds `longest`.
+    /// Clips by the joint norm, which is the root of `squares` from [`Card::squares`].
     #[must_use]
-    pub fn no_longer_than(self, longest: f32, squares: &'a Array) -> Self {
-        let longest = Some((longest, squares));
-        Self { longest, ..self }
+    pub fn clipped_to_norm(self, max_norm: f32, squares: &'a Array) -> Self {
+        let max_norm = Some((max_norm, squares));
+        Self { max_norm, ..self }
     }
 
     fn entry(&self, output: &Array) -> Entry {
-        let [x, y, longest] = [self.terms[0], self.terms[1], self.longest];
-        let addresses = [x, y, longest].map(|it| address(it.map(|it| it.1)));
-        let [a, b, longest] = [x, y, longest].map(|it| it.map_or(0.0, |it| it.0));
-        let numbers = [a, b, self.bound, longest].map(word);
+        let [x, y, max_norm] = [self.terms[0], self.terms[1], self.max_norm];
+        let addresses = [x, y, max_norm].map(|it| address(it.map(|it| it.1)));
+        let [a, b, max_norm] = [x, y, max_norm].map(|it| it.map_or(0.0, |it| it.0));
+        let numbers = [a, b, self.bound, max_norm].map(word);
         let words = [&addresses[..], &[output.address()], &numbers].concat();
         (self.count, words)
     }

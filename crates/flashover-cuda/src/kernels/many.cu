@@ -37,16 +37,15 @@ struct Squares {
 };
 EXPORT_WARP(squares, Many<Squares>)
 
-// `a x + b y`, within `bound` of 0. Given `squares`, it is shrunk as far as their root exceeds
-// `longest`.
+// `a x + b y`, within `bound` of 0. Given the squared norm `squares`, it is clipped to `max_norm`.
 struct Mix {
   const float *x, *y, *squares;
   float* output;
-  Float a, b, bound, longest;
+  Float a, b, bound, max_norm;
 
   DEVICE float apply(unsigned at) const {
     float value = (x ? a * x[at] : 0.f) + (y ? b * y[at] : 0.f);
-    float factor = squares ? longest / (sqrtf(*squares) + 1e-6f) : 1.f;
+    float factor = squares ? max_norm / (sqrtf(*squares) + 1e-6f) : 1.f;
     output[at] = clamp(factor < 1.f ? value * factor : value, -bound, bound);
     return 0.f;
   }

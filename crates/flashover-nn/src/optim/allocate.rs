@@ -18,7 +18,8 @@ impl Optimizer {
     #[doc(hidden)]
     pub fn allocate(&mut self, module: &dyn Weights) -> Result<()> {
         self.check(module)?;
-        let (tied, matrices) = (module.tied_names(), self.matrices(module));
+        self.find_matrices(module);
+        let tied = module.tied_names();
         // A buffer without a name is the gradient.
         let mut missing = Vec::new();
         module.read_values(&mut |name, trainable, values| {
@@ -26,7 +27,7 @@ impl Optimizer {
                 return;
             }
             let memory = self.memory.get(name);
-            let buffers = match matrices.contains_key(name) {
+            let buffers = match self.orthogonalizes(name) {
                 true => &[VELOCITY],
                 false => self.rule.buffers(self.rates(name)),
             };

@@ -1,6 +1,7 @@
 //! The gradients that an optimizer has gathered for its next step.
 
 use std::collections::BTreeMap;
+use std::ops::Deref;
 
 use burn::tensor::{Device, Tensor};
 use flashover_cuda::{Array, Card, Mix};
@@ -52,92 +53,107 @@ impl Gradients {
         self.0.values().find_map(Floats::card)
     }
 
-    fn on_card(&self, card: &Card) -> Vec<Array> {
-        self.0.values().map(|it| it.view().on_card(card)).collect()
-    }
-
-    /// Replaces all of them in one launch.
-    fn mix<'a>(&mut self, card: &Card, mixes: impl Iterator<Item = Mix<'a>>) {
-        let mixed = card.mix(&Vec::from_iter(mixes)).or_fault();
-        (self.0.values_mut().zip(mixed)).for_each(|(values, new)| *values = Floats::Card(new));
+    fn each_mut(&mut self) -> Vec<&mut Floats> {
+        self.0.values_mut().collect()
     }
 
     pub fn scale(&mut self, factor: f32) {
-        match self.card() {
-            Some(card) => self.mix(
-                &card,
-                self.on_card(&card).iter().map(|it| Mix::scaled(factor, it)),
-            ),
-            None => self.0.values_mut().for_each(|it| it.scale(factor)),
-        }
-    }
-
-    pub fn norms(&self) -> impl Iterator<Item = (&str, f64)> {
-        let norm = |values: &Floats| match values {
-            Floats::Gpu(values) => values.clone().square().sum().sqrt().into_scalar(),
-            _ => {
-                let values = values.view().read();
-                kernels::dot(Isa::active(), &values, &values).sqrt()
-            }
-        };
-        self.0
-            .iter()
-            .map(move |(name, values)| (name.as_str(), norm(values)))
-    }
-
-    pub fn norm(&self) -> f64 {
-        if let Some(card) = self.card() {
-            let squares = card.squares(&self.on_card(&card)).and_then(|it| it.read());
-            return f64::from(squares.or_fault()[0]).sqrt();
-        }
-        match self.norm_on_gpu() {
-            Some(norm) => norm.into_scalar(),
-            None => self.norms().fold(0.0, |all, (_, norm)| all.hypot(norm)),
-        }
-    }
-
-    /// The norm without waiting for it, if that is where the gradients are.
-    fn norm_on_gpu(&self) -> Option<Tensor<1>> {
-        let squares = self.0.values().map(|values| match values {
-            Floats::Gpu(values) => Some(values.clone().square().sum()),
-            _ => None,
-        });
-        let squares: Vec<_> = squares.collect::<Option<_>>()?;
-        Some(squares.into_iter().reduce(Tensor::add)?.sqrt())
+        scale_all(&mut self.each_mut(), factor);
     }
 
     pub fn clip(&mut self, clip: Clip) {
-        const EPSILON: f64 = 1e-6;
-        if let Some(card) = self.card() {
-            let arrays = self.on_card(&card);
-            let same = arrays.iter().map(|it| Mix::scaled(1.0, it));
-            return match clip {
-                Clip::Value(bound) => self.mix(&card, same.map(|it| it.clamped(bound as f32))),
-                Clip::Norm(bound) => {
-                    let squares = card.squares(&arrays).or_fault();
-                    self.mix(
-                        &card,
-                        same.map(|it| it.no_longer_than(bound as f32, &squares)),
-                    );
-                }
-            };
+        clip_all(&mut self.each_mut(), clip);
+    }
+
+    pub fn norms(&self) -> impl Iterator<Item = (&str, f64)> {
+        (self.0.iter()).map(|(name, values)| (name.as_str(), norm_of(values)))
+    }
+
+    pub fn norm(&self) -> f64 {
+        let all = Vec::from_iter(self.0.values());
+        if let Some((card, arrays)) = on_card(&all) {
+            let squares = card.squares(&arrays).and_then(|it| it.read());
+            return f64::from(squares.or_fault()[0]).sqrt();
         }
-        match clip {
-            Clip::Value(bound) => self.0.values_mut().for_each(|it| it.clamp(bound as f32)),
-            Clip::Norm(bound) => match self.norm_on_gpu() {
-                Some(norm) => {
-                    let factor = ((norm + EPSILON).recip() * bound).clamp_max(1.0);
-                    for values in self.0.values_mut() {
-                        *values = Floats::Gpu(values.view().on(&factor.device()) * factor.clone());
-                    }
-                }
-                None => {
-                    let factor = (bound / (self.norm() + EPSILON)) as f32;
-                    if factor < 1.0 {
-                        self.scale(factor);
-                    }
-                }
-            },
+        norm_on_gpu(&all).map_or_else(|| joint_norm(&all), Tensor::into_scalar)
+    }
+}
+
+/// If any of `all` is on one of NVIDIA's cards, that card, and all of them on it.
+fn on_card(all: &[impl Deref<Target = Floats>]) -> Option<(Card, Vec<Array>)> {
+    let card = all.iter().find_map(|it| it.card())?;
+    let arrays = all.iter().map(|it| it.view().on_card(&card)).collect();
+    Some((card, arrays))
+}
+
+/// Replaces all of them in one launch.
+fn mix_all<'a>(all: &mut [&mut Floats], card: &Card, mixes: impl Iterator<Item = Mix<'a>>) {
+    let mixed = card.mix(&Vec::from_iter(mixes)).or_fault();
+    (all.iter_mut().zip(mixed)).for_each(|(values, new)| **values = Floats::Card(new));
+}
+
+fn norm_of(values: &Floats) -> f64 {
+    match values {
+        Floats::Gpu(values) => values.clone().square().sum().sqrt().into_scalar(),
+        _ => {
+            let values = values.view().read();
+            kernels::dot(Isa::active(), &values, &values).sqrt()
         }
+    }
+}
+
+fn joint_norm(all: &[impl Deref<Target = Floats>]) -> f64 {
+    all.iter().fold(0.0, |norm, it| norm.hypot(norm_of(it)))
+}
+
+/// The joint norm without waiting for it, if all are on one of Burn's GPUs.
+fn norm_on_gpu(all: &[impl Deref<Target = Floats>]) -> Option<Tensor<1>> {
+    let squares = all.iter().map(|values| match &**values {
+        Floats::Gpu(values) => Some(values.clone().square().sum()),
+        _ => None,
+    });
+    let squares: Vec<_> = squares.collect::<Option<_>>()?;
+    Some(squares.into_iter().reduce(Tensor::add)?.sqrt())
+}
+
+pub(super) fn scale_all(all: &mut [&mut Floats], factor: f32) {
+    match on_card(all) {
+        Some((card, arrays)) => {
+            mix_all(all, &card, arrays.iter().map(|it| Mix::scaled(factor, it)))
+        }
+        None => all.iter_mut().for_each(|it| it.scale(factor)),
+    }
+}
+
+/// It does not wait for a GPU.
+pub(super) fn clip_all(all: &mut [&mut Floats], clip: Clip) {
+    const EPSILON: f64 = 1e-6;
+    if let Some((card, arrays)) = on_card(all) {
+        let same = arrays.iter().map(|it| Mix::scaled(1.0, it));
+        return match clip {
+            Clip::Value(bound) => mix_all(all, &card, same.map(|it| it.clamped(bound as f32))),
+            Clip::Norm(bound) => {
+                let squares = card.squares(&arrays).or_fault();
+                let clipped = same.map(|it| it.clipped_to_norm(bound as f32, &squares));
+                mix_all(all, &card, clipped);
+            }
+        };
+    }
+    match clip {
+        Clip::Value(bound) => all.iter_mut().for_each(|it| it.clamp(bound as f32)),
+        Clip::Norm(bound) => match norm_on_gpu(all) {
+            Some(norm) => {
+                let factor = ((norm + EPSILON).recip() * bound).clamp_max(1.0);
+                for values in all {
+                    **values = Floats::Gpu(values.view().on(&factor.device()) * factor.clone());
+                }
+            }
+            None => {
+                let factor = (bound / (joint_norm(all) + EPSILON)) as f32;
+                if factor < 1.0 {
+                    scale_all(all, factor);
+                }
+            }
+        },
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use burn::tensor::{DType, Device, Tensor};
 
-use super::gradients::{Clip, Gradients};
+use super::gradients::{Clip, clip_all, scale_all};
 use super::rules::{Rates, Rule, setters};
 use super::update::VELOCITY;
 use super::{AdamW, Optimizer, Sgd};
@@ -13,7 +13,7 @@ use crate::graph::{Value, evaluate};
 use crate::precision::Precision;
 use crate::state::{Floats, Weights};
 
-/// Of x, x³ and x⁵, for each singular value x.
+/// The Newton-Schulz coefficients of x, x³ and x⁵, for each singular value x.
 const POLYNOMIAL: [f32; 3] = [3.4445, -4.775, 2.0315];
 /// A matrix of a smaller norm counts as having this one.
 const LEAST_NORM: f64 = 1e-7;
@@ -69,7 +69,7 @@ impl Muon {
         eps as eps: f64;
     }
 
-    /// The rule of all that is no matrix.
+    /// The rule for every parameter that is not orthogonalized.
     pub(super) fn for_vectors(self) -> Rule {
         match self.renormalizes {
             true => Rule::Sgd(Sgd::new(0.0).nesterov(true)),
@@ -78,18 +78,19 @@ impl Muon {
     }
 }
 
-/// A parameter's values as they lie in memory.
-#[derive(Clone, Copy)]
+/// A parameter as a matrix, in the order that it has in memory. A vector has a side of 1.
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Matrix {
     shape: [usize; 2],
     outputs: usize,
 }
 
 impl Optimizer {
-    /// The parameters that Muon orthogonalizes. Other rules have none.
-    pub(super) fn matrices(&self, module: &dyn Weights) -> HashMap<String, Matrix> {
+    /// Notes the shapes of `module`, if the rule is Muon. That copies the module's tree, so a step
+    /// does it only for a gradient that the earlier shapes do not fit.
+    pub(super) fn find_matrices(&mut self, module: &dyn Weights) {
         if !matches!(self.rule, Rule::Muon(_)) {
-            return HashMap::new();
+            return;
         }
         let in_memory = module.memory_shapes();
         let matrix = |(name, saved): (String, Vec<usize>)| {
@@ -100,14 +101,16 @@ impl Optimizer {
                 true => [inputs, outputs],
                 false => [outputs, inputs],
             };
-            let is_matrix = inputs > 1 && outputs > 1 && self.rates(&name).orthogonalizes;
-            is_matrix.then_some((name, Matrix { shape, outputs }))
+            Some((name, Matrix { shape, outputs }))
         };
-        module
-            .saved_shapes()
-            .into_iter()
-            .filter_map(matrix)
-            .collect()
+        let shapes = module.saved_shapes().into_iter();
+        self.matrices = shapes.filter_map(matrix).collect();
+    }
+
+    /// Whether Muon treats this parameter as a matrix.
+    pub(super) fn orthogonalizes(&self, name: &str) -> bool {
+        let is_matrix = |it: &Matrix| it.shape.iter().all(|&len| len > 1);
+        self.matrices.get(name).is_some_and(is_matrix) && self.rates(name).orthogonalizes
     }
 
     /// Updates the matrices, and takes their `gradients` out.
@@ -117,8 +120,16 @@ impl Optimizer {
         module: &mut dyn Weights,
         gradients: &mut BTreeMap<String, Floats>,
     ) -> Result<()> {
-        let (matrices, mut directions) = (self.matrices(module), Vec::new());
-        for (name, mut grad) in gradients.extract_if(.., |name, _| matrices.contains_key(name)) {
+        let fits = |(name, grad): (&String, &Floats)| {
+            let shape = self.matrices.get(name).map(|it| it.shape);
+            shape.is_some_and(|[rows, columns]| rows * columns == grad.view().len())
+        };
+        if !gradients.iter().all(fits) {
+            self.find_matrices(module);
+        }
+        let own = Vec::from_iter(gradients.extract_if(.., |name, _| self.orthogonalizes(name)));
+        let mut directions = Vec::new();
+        for (name, mut grad) in own {
             let momentum = self.rates(&name).momentum as f32;
             let memory = self.memory.entry(name.clone()).or_default();
             memory.steps += 1;
@@ -126,12 +137,13 @@ impl Optimizer {
             velocity.move_towards(grad.view(), 1.0 - momentum);
             grad.move_towards(velocity.view(), momentum);
             rescale(&mut grad, 1.0);
-            let (device, shape) = (grad.gpu().unwrap_or(Device::flex()), matrices[&name].shape);
+            let device = grad.gpu().unwrap_or(Device::flex());
+            let shape = self.matrices[&name].shape;
             directions.push((name, grad.into_tensor(shape.into(), &device, DType::F32)));
         }
         let updates = orthogonalized(directions, muon.iterations)?;
         module.change_values(&|name| updates.contains_key(name), &mut |name, weights| {
-            let (Matrix { shape, outputs }, rates) = (matrices[name], self.rates(name));
+            let (Matrix { shape, outputs }, rates) = (self.matrices[name], self.rates(name));
             let factors = if muon.renormalizes {
                 rescale(weights, (outputs as f64).sqrt());
                 [1.0, -rates.lr]
@@ -145,14 +157,10 @@ impl Optimizer {
     }
 }
 
-/// Gives `values` this Euclidean `norm`. As a clip, it does not wait for a GPU.
+/// Gives `values` this Euclidean `norm`. Scaling up and then clipping does not wait for a GPU.
 fn rescale(values: &mut Floats, norm: f64) {
-    replace_with::replace_with_or_abort(values, |values| {
-        let mut alone = Gradients([(String::new(), values)].into());
-        alone.scale((norm / LEAST_NORM) as f32);
-        alone.clip(Clip::Norm(norm));
-        alone.0.pop_first().expect("it was put in").1
-    });
+    scale_all(&mut [values], (norm / LEAST_NORM) as f32);
+    clip_all(&mut [values], Clip::Norm(norm));
 }
 
 /// `matrices` have a norm of at most 1. They make one graph, which runs on any device.

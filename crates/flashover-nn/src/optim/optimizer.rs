@@ -1,6 +1,6 @@
 //! An update rule with its parameters, schedule, gradients and state.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use burn::tensor::{Device, Tensor};
 
@@ -8,6 +8,7 @@ use super::backward::backward;
 use super::gradients::{Clip, Gradients};
 use super::group::{Group, Selection};
 use super::lbfgs::History;
+use super::muon::Matrix;
 use super::rules::{Rates, Rule};
 use super::schedule::Plateau;
 use super::update::Memory;
@@ -36,6 +37,8 @@ pub struct Optimizer {
     /// Gradients that other replicas have not seen yet, still with the loss's scale.
     pub(super) held: Gradients,
     pub(super) memory: BTreeMap<String, Memory>,
+    /// Empty unless the rule is Muon.
+    pub(super) matrices: HashMap<String, Matrix>,
     pub(super) history: History,
     pub(super) plateau: Plateau,
     pub(super) loss_scale: Option<LossScale>,
@@ -74,6 +77,7 @@ impl Optimizer {
             gradients: Gradients::default(),
             held: Gradients::default(),
             memory: BTreeMap::new(),
+            matrices: HashMap::new(),
             history: History::default(),
             plateau: Plateau::default(),
             loss_scale: None,

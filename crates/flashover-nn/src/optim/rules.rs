@@ -146,7 +146,7 @@ pub(super) struct Rates {
     /// For Adam, the first beta.
     pub momentum: f64,
     pub weight_decay: f64,
-    /// Whether Muon does so to a matrix.
+    /// Whether Muon orthogonalizes its update, if it is a matrix.
     pub orthogonalizes: bool,
 }
 

@@ -153,36 +153,38 @@ impl Floats {
         }
     }
 
-    /// Becomes `a` times itself plus `b` times `other`, on `card`.
+    /// [`mix`](Self::mix) on `card`.
     fn mix_on(&mut self, card: &Card, [a, b]: [f32; 2], other: View) {
         let (own, other) = (self.view().on_card(card), other.on_card(card));
         let mixed = card.mix(&[Mix::scaled(a, &own).plus(b, &other)]);
         *self = Self::Card(mixed.or_fault().remove(0));
     }
 
-    pub(crate) fn add(&mut self, other: View) {
-        if let Some(card) = self.card() {
-            return self.mix_on(&card, [1.0, 1.0], other);
-        }
-        match self {
-            Self::Gpu(sum) => *sum = sum.clone() + other.on(&sum.device()),
-            _ => kernels::add_scaled(Isa::active(), self.host_mut(), 1.0, &other.read()),
-        }
-    }
-
     /// Becomes `a` times itself plus `b` times `other`.
     pub(crate) fn mix(&mut self, [a, b]: [f32; 2], other: View) {
-        match (&mut *self, &other) {
-            (_, View::Card(array)) => self.mix_on(&array.card().clone(), [a, b], other),
-            (Self::Gpu(own), _) => *own = own.clone() * a + other.on(&own.device()) * b,
+        let card = match &other {
+            View::Card(array) => Some(array.card().clone()),
+            _ => self.card(),
+        };
+        if let Some(card) = card {
+            return self.mix_on(&card, [a, b], other);
+        }
+        match self {
+            Self::Gpu(own) => *own = own.clone() * a + other.on(&own.device()) * b,
             _ => {
-                self.scale(a);
+                if a != 1.0 {
+                    self.scale(a);
+                }
                 kernels::add_scaled(Isa::active(), self.host_mut(), b, &other.read());
             }
         }
     }
 
-    /// Moves the `share` of the way to `target`.
+    pub(crate) fn add(&mut self, other: View) {
+        self.mix([1.0, 1.0], other);
+    }
+
+    /// Moves the `share` of the way to `target`. It rounds as `lerp` does, and `mix` would not.
     pub(crate) fn move_towards(&mut self, target: View, share: f32) {
         if let View::Card(array) = &target {
             return self.mix_on(&array.card().clone(), [1.0 - share, share], target);
