@@ -76,12 +76,12 @@ pub trait Backend: Send + Sync {
     /// Waits for all work, and gives an allocation back to the driver.
     fn free(&self, address: Address);
 
-    /// Copies `bytes` aside at once, and from there to the card in the stream's order.
+    /// Copies `bytes` to a staging buffer at once, and from there to the card in the stream's order.
     fn upload(&self, bytes: &[u8], to: Address) -> Result<()>;
 
     /// Like [`upload`](Self::upload) on a second stream. It follows the work that was queued
     /// before this call began, and runs beside what is queued later.
-    fn upload_beside(&self, bytes: &[u8], to: Address) -> Result<Box<dyn Pending>>;
+    fn upload_async(&self, bytes: &[u8], to: Address) -> Result<Box<dyn Pending>>;
 
     /// Waits for the stream, and fills `into`.
     fn download(&self, from: Address, into: &mut [u8]) -> Result<()>;

@@ -41,9 +41,9 @@ impl Card {
     }
 
     /// A copy of `bytes` that is made while the card works on what is queued after this.
-    pub fn upload_beside(&self, bytes: &[u8]) -> Result<Uploading> {
+    pub fn upload_async(&self, bytes: &[u8]) -> Result<Uploading> {
         let array = self.allocate(bytes.len())?;
-        let pending = self.backend().upload_beside(bytes, array.address())?;
+        let pending = self.backend().upload_async(bytes, array.address())?;
         Ok(Uploading { array, pending })
     }
 
@@ -64,7 +64,7 @@ impl Card {
         let block = match reused {
             Some(block) => block,
             None => Block {
-                address: self.making_room(|| self.backend().allocate(size))?,
+                address: self.retry_if_out_of_memory(|| self.backend().allocate(size))?,
                 bytes: size,
             },
         };
@@ -77,7 +77,7 @@ impl Card {
     }
 
     /// If `work` runs out of memory, it runs again once the driver has the free blocks back.
-    pub(crate) fn making_room<T>(&self, work: impl Fn() -> Result<T>) -> Result<T> {
+    pub(crate) fn retry_if_out_of_memory<T>(&self, work: impl Fn() -> Result<T>) -> Result<T> {
         match work() {
             Err(Error::OutOfMemory) => {
                 self.0.release();

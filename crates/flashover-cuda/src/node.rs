@@ -4,10 +4,8 @@
 //! All operands are contiguous. Images are `[N, H, W, C]`, and filters `[out, H, W, in / groups]`.
 //! Sums are in `f32`.
 
-use serde::{Deserialize, Serialize};
-
 /// The type of the values in some memory. Kernels know it by its number.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub enum Type {
     F32,
@@ -27,7 +25,7 @@ impl Type {
 }
 
 /// A convolution's shapes. Pairs are height, then width.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub struct Conv {
     pub input: [usize; 4],
@@ -48,7 +46,7 @@ impl Conv {
 }
 
 /// What a convolution does with its output before it writes that.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Epilogue {
     /// Nothing.
     None,
@@ -60,7 +58,7 @@ pub enum Epilogue {
 }
 
 /// `batch` products of `[rows, depth]` and `[depth, columns]`, in row-major order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub struct Product {
     pub batch: usize,
@@ -76,7 +74,7 @@ pub struct Product {
 }
 
 /// A layer norm over `[rows, channels]`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub struct LayerNorm {
     pub rows: usize,
@@ -86,7 +84,7 @@ pub struct LayerNorm {
 }
 
 /// Attention from `[batch, tokens, 3, heads, head_len]` to `[batch, tokens, heads, head_len]`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub struct Attention {
     pub batch: usize,
@@ -102,7 +100,7 @@ pub struct Attention {
 ///
 /// With `normalizes`, the input is read as `relu(input × scale + shift)`, by channel. The padding
 /// stays zero.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub enum Work {
     Conv {
@@ -123,7 +121,7 @@ pub enum Work {
 }
 
 /// One call to a library. As in PyTorch, convolutions of `F32` may use TF32, and products do not.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Node {
     /// What it computes.
     pub work: Work,

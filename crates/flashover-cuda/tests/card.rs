@@ -121,18 +121,18 @@ fn large_uploads_pin_a_bounded_amount_and_arrive_whole() {
 }
 
 #[test]
-fn an_upload_beside_follows_queued_work_and_precedes_its_join() {
+fn an_async_upload_follows_queued_work_and_precedes_its_join() {
     on_machine("", usual, || {
         let (card, at) = open();
         card.run(&add_one(at)).unwrap();
-        let upload = || card.upload_beside(&5_f32.to_ne_bytes(), at).unwrap();
+        let upload = || card.upload_async(&5_f32.to_ne_bytes(), at).unwrap();
         let pending = thread::scope(|scope| scope.spawn(upload).join().unwrap());
         assert_eq!(read(&*card, at), Ok(1.0));
         pending.join().unwrap();
         assert_eq!(read(&*card, at), Ok(5.0));
 
         card.run(&add_one(at)).unwrap();
-        card.upload_beside(&7_f32.to_ne_bytes(), at).unwrap();
+        card.upload_async(&7_f32.to_ne_bytes(), at).unwrap();
         finish_side_streams_first(&*card);
         assert_eq!(read(&*card, at), Ok(7.0));
     });

@@ -40,7 +40,7 @@ pub fn seek(seed: u64, place: &[u64], device: &Device) {
 }
 
 /// Runs `work` from the seed 0, and leaves this thread's sequence as it was.
-pub(crate) fn aside<T>(work: impl FnOnce() -> T) -> T {
+pub(crate) fn with_fixed_seed<T>(work: impl FnOnce() -> T) -> T {
     let (seed, key) = (SEED.replace(0), NEXT_KEY.replace(mix(0)));
     let outcome = work();
     SEED.set(seed);

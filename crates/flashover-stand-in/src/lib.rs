@@ -49,7 +49,7 @@ extern "C" fn to_f16(value: f32) -> u16 {
 pub struct Traits {
     /// It offers only the nodes that every card must have.
     pub is_plain: bool,
-    /// It gets those nodes wrong of which this says so.
+    /// It computes a wrong result for each node that this accepts.
     pub is_wrong_for: Option<fn(&Node) -> bool>,
     /// It has no more bytes than this.
     pub memory: Option<usize>,
@@ -70,18 +70,18 @@ pub struct Counts {
     pub run: Mutex<HashSet<Node>>,
 }
 
-/// A card that is none. Clones share it.
+/// A fake card, which computes on the host. Clones share it.
 #[derive(Clone)]
 pub struct StandIn {
     traits: Traits,
     properties: Properties,
     memory: Arc<Memory>,
-    /// They grow as it works.
+    /// What it has been asked for so far.
     pub counts: Arc<Counts>,
 }
 
 impl StandIn {
-    /// One that differs from all others of the process.
+    /// A new card, with a UUID of its own.
     pub fn new(traits: Traits) -> Arc<Self> {
         static MADE: AtomicUsize = AtomicUsize::new(0);
         let number = (u128::from(std::process::id()) << 64) + MADE.fetch_add(1, Relaxed) as u128;
@@ -113,7 +113,7 @@ impl StandIn {
                     CString::new(&**name).unwrap(),
                     items * u32::from(!self.traits.is_dry),
                 );
-                // SAFETY: the words are counted. Their addresses are what the tests put to the proof.
+                // SAFETY: the words are counted. Their addresses are what the tests check.
                 let fits = unsafe {
                     launch(
                         text.as_ptr(),
@@ -183,7 +183,7 @@ impl Backend for StandIn {
         Ok(())
     }
 
-    fn upload_beside(&self, bytes: &[u8], to: Address) -> Result<Box<dyn Pending>> {
+    fn upload_async(&self, bytes: &[u8], to: Address) -> Result<Box<dyn Pending>> {
         self.memory.write(to, bytes);
         Ok(Box::new(Done))
     }

@@ -56,7 +56,7 @@ EXPORT_WARP(directions_grad, DirectionsGrad)
 
 // Its item is a query of `[windows of all images, heads, queries, keys]`.
 struct Softmax {
-  Ref products, scales, bias, regions, shares;
+  Ref products, scales, bias, regions, probabilities;
   Int len, heads, windows, is_causal;
 
   DEVICE float score(unsigned row, unsigned key) const {
@@ -75,22 +75,22 @@ struct Softmax {
     most = warp_max(most);
     EACH_VALUE(key) sum += expf(score(row, key) - most);
     sum = warp_sum(sum);
-    EACH_VALUE(key) shares.set(row * len + key, expf(score(row, key) - most) / sum);
+    EACH_VALUE(key) probabilities.set(row * len + key, expf(score(row, key) - most) / sum);
   }
 };
 EXPORT_WARP(softmax, Softmax)
 
 struct SoftmaxGrad {
-  Ref shares, grad, scales, of_scores, of_products;
+  Ref probabilities, grad, scales, of_scores, of_products;
   Int len, heads;
 
   DEVICE void run(unsigned row, unsigned lane) const {
     unsigned start = row * len;
     float expected = 0.f, scale = scales[row / len % heads];
-    EACH_VALUE(key) expected += shares[start + key] * grad[start + key];
+    EACH_VALUE(key) expected += probabilities[start + key] * grad[start + key];
     expected = warp_sum(expected);
     EACH_VALUE(key) {
-      float slope = shares[start + key] * (grad[start + key] - expected);
+      float slope = probabilities[start + key] * (grad[start + key] - expected);
       if (of_scores) of_scores.set(start + key, slope);
       of_products.set(start + key, slope * scale);
     }

@@ -118,7 +118,7 @@ enum Activation { IDENTITY, RELU, RELU6, SIGMOID, SILU, HARDSIGMOID, HARDSWISH, 
 // Unlike `fminf` and `fmaxf` it keeps a NaN, which shows that a run has diverged.
 DEVICE float clamp(float x, float low, float high) { return x < low ? low : x > high ? high : x; }
 DEVICE float sigmoid(float x) { return 1.f / (1.f + expf(-x)); }
-DEVICE float normal_share(float x) { return 0.5f * (1.f + erff(x * 0.70710678f)); }
+DEVICE float normal_cdf(float x) { return 0.5f * (1.f + erff(x * 0.70710678f)); }
 
 template <int V>
 DEVICE Floats<V> activate(unsigned activation, Floats<V> x) {
@@ -129,7 +129,7 @@ DEVICE Floats<V> activate(unsigned activation, Floats<V> x) {
     case SILU: EACH(k) x[k] *= sigmoid(x[k]); break;
     case HARDSIGMOID: EACH(k) x[k] = clamp(x[k] + 3.f, 0.f, 6.f) * (1.f / 6.f); break;
     case HARDSWISH: EACH(k) x[k] *= clamp(x[k] + 3.f, 0.f, 6.f) * (1.f / 6.f); break;
-    case GELU: EACH(k) x[k] *= normal_share(x[k]); break;
+    case GELU: EACH(k) x[k] *= normal_cdf(x[k]); break;
     case TANH: EACH(k) x[k] = tanhf(x[k]); break;
   }
   return x;
@@ -137,20 +137,20 @@ DEVICE Floats<V> activate(unsigned activation, Floats<V> x) {
 
 // The gradient of the input `x`. For the ReLUs, `x` may be the output too.
 template <int V>
-DEVICE Floats<V> through(unsigned activation, Floats<V> x, Floats<V> grad) {
+DEVICE Floats<V> activate_backward(unsigned activation, Floats<V> x, Floats<V> grad) {
   switch (activation) {
     case RELU: EACH(k) grad[k] = x[k] <= 0.f ? 0.f : grad[k]; break;
     case RELU6: EACH(k) grad[k] = x[k] <= 0.f || x[k] >= 6.f ? 0.f : grad[k]; break;
     case SIGMOID:
       EACH(k) {
-        float share = sigmoid(x[k]);
-        grad[k] *= share * (1.f - share);
+        float gate = sigmoid(x[k]);
+        grad[k] *= gate * (1.f - gate);
       }
       break;
     case SILU:
       EACH(k) {
-        float share = sigmoid(x[k]);
-        grad[k] *= share * (1.f + x[k] * (1.f - share));
+        float gate = sigmoid(x[k]);
+        grad[k] *= gate * (1.f + x[k] * (1.f - gate));
       }
       break;
     case HARDSIGMOID: EACH(k) grad[k] *= x[k] <= -3.f || x[k] >= 3.f ? 0.f : 1.f / 6.f; break;
@@ -158,7 +158,7 @@ DEVICE Floats<V> through(unsigned activation, Floats<V> x, Floats<V> grad) {
       EACH(k) grad[k] *= x[k] <= -3.f ? 0.f : x[k] >= 3.f ? 1.f : x[k] * (1.f / 3.f) + 0.5f;
       break;
     case GELU:
-      EACH(k) grad[k] *= normal_share(x[k]) + x[k] * expf(-0.5f * x[k] * x[k]) * 0.39894228f;
+      EACH(k) grad[k] *= normal_cdf(x[k]) + x[k] * expf(-0.5f * x[k] * x[k]) * 0.39894228f;
       break;
     case TANH:
       EACH(k) {

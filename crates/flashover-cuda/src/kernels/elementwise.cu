@@ -47,7 +47,7 @@ struct ActivationGrad {
 
   DEVICE void run(unsigned item) const {
     unsigned at = item * V;
-    output.store<V>(at, through(activation, known.load<V>(at), grad.load<V>(at)));
+    output.store<V>(at, activate_backward(activation, known.load<V>(at), grad.load<V>(at)));
   }
 };
 EXPORT_VECTOR(activation_grad, ActivationGrad)

@@ -7,7 +7,7 @@ pub const BLOCK: u32 = 256;
 pub(crate) const LANES: u32 = 32;
 
 /// All but `device.cu`. They are the same for a card and for the host.
-pub const PORTABLE: [&str; 8] = [
+const PORTABLE: [&str; 8] = [
     include_str!("common.cu"),
     include_str!("elementwise.cu"),
     include_str!("reduce.cu"),

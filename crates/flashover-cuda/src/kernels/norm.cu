@@ -98,7 +98,7 @@ struct Upstream {
       sum[k] += more[k];
       x[k] = fmaf(x[k], scale[k], shift[k]);
     }
-    return through(activation, output ? output.load<V>(at) : x, sum);
+    return activate_backward(activation, output ? output.load<V>(at) : x, sum);
   }
 };
 

@@ -106,10 +106,10 @@ struct CrossEntropy {
     float log_sum = logf(warp_sum(sum));
     mass = warp_sum(mass);
     EACH_VALUE(at) {
-      float log_share = logits[start + at] - most - log_sum, wanted = target(row, at);
+      float log_probability = logits[start + at] - most - log_sum, wanted = target(row, at);
       // A class that a logit of minus infinity rules out costs nothing unless it is right.
-      if (wanted != 0.f) loss -= wanted * log_share;
-      if (slopes) slopes.set(start + at, (expf(log_share) * mass - wanted) / rows);
+      if (wanted != 0.f) loss -= wanted * log_probability;
+      if (slopes) slopes.set(start + at, (expf(log_probability) * mass - wanted) / rows);
     }
     loss = warp_sum(loss);
     if (lane == 0) losses.set(row, loss);

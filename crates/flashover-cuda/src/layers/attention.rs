@@ -98,20 +98,25 @@ impl Builder {
         let products = self.product(Type::F32, to_scores, [(queries, false), (keys, true)], None);
         let regions =
             (windows.regions.as_ref()).map(|it| self.indices(it.iter().map(|&it| it.into())));
-        let (shares, count) = (self.slot(dtype, products.len), windows.tokens.len() / len);
+        let (probabilities, count) = (self.slot(dtype, products.len), windows.tokens.len() / len);
         let fields = arguments![
             products,
             scales,
             bias,
             regions,
-            shares,
+            probabilities,
             len,
             heads,
             count,
             windows.causal
         ];
         self.warps("softmax", batch * len, fields);
-        let mixed = self.product(dtype, to_vectors, [(shares, false), (values, false)], None);
+        let mixed = self.product(
+            dtype,
+            to_vectors,
+            [(probabilities, false), (values, false)],
+            None,
+        );
         let output = self.like(mixed);
         self.move_windows(order, [output, mixed], [1, 0], true);
 
@@ -120,15 +125,24 @@ impl Builder {
             [Some(qkv), cosine_scales, bias],
             move |builder, grad| {
                 let grad = builder.split(order, grad, [1, 0]);
-                let of_shares =
+                let of_probabilities =
                     builder.product(Type::F32, to_scores, [(grad, false), (values, true)], None);
                 let trained = cosine_scales
                     .into_iter()
                     .chain(bias)
                     .any(|it| builder.wants(it));
-                let (of_scores, of_products) = (builder.like(products), builder.like(shares));
+                let (of_scores, of_products) =
+                    (builder.like(products), builder.like(probabilities));
                 let wanted = trained.then_some(of_scores);
-                let fields = arguments![shares, of_shares, scales, wanted, of_products, len, heads];
+                let fields = arguments![
+                    probabilities,
+                    of_probabilities,
+                    scales,
+                    wanted,
+                    of_products,
+                    len,
+                    heads
+                ];
                 builder.warps("softmax_grad", batch * len, fields);
                 let shape = [batch / heads, heads, len * len];
                 builder.add_grad_with(cosine_scales, |it| {
@@ -147,7 +161,7 @@ impl Builder {
                             query_lengths,
                         ),
                         ([(of_products, true), (queries, false)], keys, key_lengths),
-                        ([(shares, true), (grad, false)], values, None),
+                        ([(probabilities, true), (grad, false)], values, None),
                     ];
                     for (part, (factors, vectors, lengths)) in parts.into_iter().enumerate() {
                         let mut grad = it.product(dtype, to_vectors, factors, None);

@@ -2,7 +2,7 @@
 
 use super::{Activation, Affine, Norm};
 use crate::node::{Conv, Epilogue, Type, Work};
-use crate::program::Way;
+use crate::program::Strategy;
 use crate::{Builder, Slot};
 
 /// cuDNN takes seconds to compile some fused engines. Fewer spared bytes than these are a few
@@ -90,7 +90,7 @@ impl Builder {
         })
     }
 
-    /// Each pass is the other one of `conv`, which leads from the output to the input.
+    /// Its forward pass is the input gradient of `conv`, which leads from its output to its input.
     pub fn conv_transpose(&mut self, input: Slot, conv: Conv, weight: Slot) -> Slot {
         let (filters, rounded, dtype) = (
             self.filters(conv, weight),
@@ -163,7 +163,7 @@ impl Builder {
         epilogues.retain(|it| is_worth_trying(it.1));
         prologues.retain(|it| is_worth_trying(it.1));
         let most = 2 * (input_bytes + output_bytes);
-        let (mut choices, mut ways): (Vec<_>, Vec<Way>) = Default::default();
+        let (mut choices, mut strategies): (Vec<_>, Vec<Strategy>) = Default::default();
         for (normalizes, before) in prologues {
             for &(epilogue, after) in &epilogues {
                 let mut works = vec![Work::Conv {
@@ -175,9 +175,9 @@ impl Builder {
                     works.push(Work::ConvFilterGrad { conv, normalizes });
                 }
                 choices.push((normalizes, epilogue));
-                ways.push((works, most - before - after));
+                strategies.push((works, most - before - after));
             }
         }
-        choices[self.fastest(&ways)]
+        choices[self.fastest(&strategies)]
     }
 }

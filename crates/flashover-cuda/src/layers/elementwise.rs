@@ -133,7 +133,7 @@ impl Builder {
         )
     }
 
-    /// One term stays as it is.
+    /// The sum of one or two terms. A single one keeps its type.
     pub(crate) fn sum_as(&mut self, dtype: Type, (first, second): (Slot, Option<Slot>)) -> Slot {
         let mut sum = Affine::by_channel(first.len, first.len);
         sum.residual = second;

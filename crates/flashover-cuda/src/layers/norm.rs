@@ -18,7 +18,7 @@ pub enum Statistics {
     Own,
     /// Those of all replicas, among which this one's may not count.
     #[allow(missing_docs)]
-    Joint { counts: bool },
+    Joint { contributes: bool },
 }
 
 /// A batch norm's parameters and settings.
@@ -107,8 +107,9 @@ impl Builder {
                     Some(self.totals(columns, partial))
                 })
             }
-            (Statistics::Joint { counts }, Some(input)) => {
-                let (share, partial) = (f32::from(counts), self.moments(input, columns, false));
+            (Statistics::Joint { contributes }, Some(input)) => {
+                let (share, partial) =
+                    (f32::from(contributes), self.moments(input, columns, false));
                 let [joint] = self.floats(2 * channels + 1);
                 let halves = [0, channels].map(|start| joint.part(start, channels));
                 self.total_into(halves, partial, share);
@@ -227,11 +228,11 @@ impl Builder {
         match norm.statistics {
             Statistics::Running => return arguments![[None::<Slot>; 2]],
             Statistics::Own => {}
-            Statistics::Joint { counts } => {
+            Statistics::Joint { contributes } => {
                 let joint = self.slot(Type::F32, 2 * len);
                 sums = self.total_into([0, len].map(|start| joint.part(start, len)), sums, 1.0);
                 self.sum_over_replicas(joint);
-                share = counts.into();
+                share = contributes.into();
             }
         }
         let slopes = self.floats::<2>(len);

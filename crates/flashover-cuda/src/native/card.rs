@@ -82,7 +82,7 @@ impl Backend for Card {
         self.pool(bytes.len()).upload(bytes, to)
     }
 
-    fn upload_beside(&self, bytes: &[u8], to: Address) -> Result<Box<dyn Pending>> {
+    fn upload_async(&self, bytes: &[u8], to: Address) -> Result<Box<dyn Pending>> {
         let context = &self.context;
         context.enter()?;
         // This comes before the host's copy, so as not to follow what is queued during that.

@@ -18,7 +18,7 @@ use crate::backend::{Address, Group, Pending};
 use crate::{Error, Result};
 
 /// How often the watchdog looks.
-const PATROL: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// How long a group that is dropped waits for each of its last sums, its flush and its release.
 const GRACE: Duration = Duration::from_secs(5);
 const HELP: &str = "help: look at the other ranks' errors, and set NCCL_DEBUG=WARN for NCCL's";
@@ -130,9 +130,9 @@ impl Channel {
         Ok(())
     }
 
-    /// The watchdog's life. Only it ends the communicator, since that may hang.
+    /// The watchdog's thread. Only it ends the communicator, since that may hang.
     fn watch(&self) {
-        let is_flushed = match self.patrol() {
+        let is_flushed = match self.poll() {
             Ok(()) => self.flush().is_ok(),
             Err(error) => {
                 // The abort wakes those who wait for the sum, and they must find this.
@@ -155,7 +155,7 @@ impl Channel {
     }
 
     /// Returns when the group is dropped and its sums are done, or when anything fails.
-    fn patrol(&self) -> Result<()> {
+    fn poll(&self) -> Result<()> {
         loop {
             self.context.enter()?;
             is_done("a call to NCCL", self.status())?;
@@ -168,7 +168,7 @@ impl Channel {
                 (Some(_), Some(dropped)) if dropped.elapsed() > GRACE => {
                     return Err(Error::Failed("the group was left in a sum".into()));
                 }
-                _ => thread::park_timeout(PATROL),
+                _ => thread::park_timeout(POLL_INTERVAL),
             }
         }
     }

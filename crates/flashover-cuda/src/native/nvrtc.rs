@@ -1,14 +1,13 @@
 //! Compiles our kernels for a card, and keeps the result on disk.
 
 use std::ffi::{CString, c_char, c_int};
-use std::io::{self, Write};
 use std::path::Path;
-use std::{fs, ptr};
+use std::{fs, io, ptr};
 
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::api::nvrtc::{self as sys, nvrtcProgram, nvrtcResult};
-use super::{api, libraries};
+use super::{api, libraries, write_cached};
 use crate::{Error, Result, kernels};
 
 /// Our kernels for a compute capability, such as 90. It needs no card and no driver.
@@ -50,7 +49,7 @@ pub fn compile_or_reuse(capability: u32, cache: Option<&Path>) -> Result<Vec<u8>
     };
     if let Some(folder) = cache {
         // Without the file, the next run compiles again.
-        _ = write(folder, &name, &image);
+        _ = write(&folder.join(name), &image);
     }
     Ok(image)
 }
@@ -62,14 +61,8 @@ fn read(file: &Path) -> Option<Vec<u8>> {
     (xxh3_128(image).to_le_bytes() == *hash).then(|| image.to_vec())
 }
 
-/// Several ranks may do this at once, so the file gets its name only when it is whole.
-fn write(folder: &Path, name: &str, image: &[u8]) -> io::Result<()> {
-    fs::create_dir_all(folder)?;
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(image)?;
-    file.write_all(&xxh3_128(image).to_le_bytes())?;
-    file.persist(folder.join(name))?;
-    Ok(())
+fn write(file: &Path, image: &[u8]) -> io::Result<()> {
+    write_cached(file, &[image, &xxh3_128(image).to_le_bytes()].concat())
 }
 
 fn known_capabilities() -> Result<Vec<u32>> {

@@ -34,7 +34,7 @@ pub struct Builder {
 }
 
 /// A way to do some work: calls to the libraries, and the bytes that our own kernels move besides.
-pub(crate) type Way = (Vec<Work>, usize);
+pub(crate) type Strategy = (Vec<Work>, usize);
 
 /// How many values a kernel takes at a time, if that must divide `len`.
 pub(crate) fn width(len: usize) -> usize {
@@ -196,7 +196,7 @@ impl Builder {
             return None;
         }
         let prepare = || self.card.backend().prepare(&Node { work, dtype });
-        let engine = self.card.making_room(prepare);
+        let engine = self.card.retry_if_out_of_memory(prepare);
         engine.map_err(|error| self.fail(error)).ok()?
     }
 
@@ -205,16 +205,16 @@ impl Builder {
         (works.iter()).all(|&work| self.engine(dtype, work).is_some())
     }
 
-    /// Which of `ways` takes the least time, by its engines' own and by the memory's bandwidth.
-    pub(crate) fn fastest(&mut self, ways: &[Way]) -> usize {
+    /// The index of the fastest, by its engines' times and its bytes at the memory's bandwidth.
+    pub(crate) fn fastest(&mut self, strategies: &[Strategy]) -> usize {
         let bandwidth = self.card.backend().properties().bandwidth as f64;
         let weight = f64::from(!self.always_fuses);
-        let mut seconds = |(works, bytes): &Way| {
+        let mut seconds = |(works, bytes): &Strategy| {
             let engines = works.iter().map(|&it| self.engine(self.precision, it));
             let seconds = engines.map(|it| it.map_or(f64::INFINITY, |it| weight * it.seconds));
             seconds.sum::<f64>() + *bytes as f64 / bandwidth
         };
-        let all = ways.iter().map(&mut seconds).enumerate();
+        let all = strategies.iter().map(&mut seconds).enumerate();
         all.min_by(|a, b| a.1.total_cmp(&b.1)).map_or(0, |it| it.0)
     }
 

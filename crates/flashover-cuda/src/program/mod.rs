@@ -15,7 +15,7 @@ use crate::node::{Node, Type};
 use crate::{Array, Card};
 pub(crate) use arguments::{Argument, Arguments, arguments};
 pub use builder::Builder;
-pub(crate) use builder::{Way, width};
+pub(crate) use builder::{Strategy, width};
 pub use run::Run;
 
 /// A value of a program, or a part of one. It has no shape.
@@ -84,11 +84,4 @@ pub struct Program {
     instructions: Vec<Instruction>,
     arena_bytes: usize,
     recordings: Mutex<HashMap<(Address, Range<usize>), run::Replay>>,
-}
-
-impl Program {
-    /// The bytes of its arena.
-    pub fn arena_bytes(&self) -> usize {
-        self.arena_bytes
-    }
 }

@@ -14,7 +14,7 @@ const IS_INDIRECT: u64 = 1 << 60;
 
 /// Fewer launches are no slower one by one.
 const WORTH_RECORDING: usize = 4;
-/// It bounds a program whose arena keeps moving.
+/// Recordings are kept by arena, so they would pile up if its address kept changing.
 const MOST_RECORDINGS: usize = 4096;
 
 /// How some instructions are queued, on one arena.

@@ -48,7 +48,7 @@ fn convnext(spec: Spec, width: usize, depths: [usize; 4], most_drop: f32) -> Mod
     let make = Layers::new(spec)
         .init(Init::Normal(0.02), Init::Normal(0.02), Init::Zeros)
         .eps(1e-6);
-    let mut drop_rate = rising(most_drop, depths.iter().sum::<usize>() - 1);
+    let mut drop_rate = drop_path_rates(most_drop, depths.iter().sum::<usize>() - 1);
     let stem = Sequential::new().with(make.conv(patches(3, width, 4)));
     let mut features = Sequential::new().with(stem.with(make.layer_norm(width)));
     for (index, depth) in depths.into_iter().enumerate() {

@@ -104,7 +104,7 @@ fn efficientnet(spec: Spec, plan: Plan, [epsilon, momentum]: [f64; 2], dropout: 
     let head_init = Init::Uniform((spec.classes as f32).sqrt().recip());
     let make = Layers::new(spec).init(Init::KaimingFanOut, head_init, Init::Zeros);
     let (make, mut channels) = (make.eps(epsilon).momentum(momentum), plan.stem);
-    let mut drop_rate = rising(0.2, plan.stages.iter().map(|stage| stage.depth).sum());
+    let mut drop_rate = drop_path_rates(0.2, plan.stages.iter().map(|stage| stage.depth).sum());
     let stem = make.unit(ConvShape::new(3, channels, 3).stride(2), Silu);
     let mut features = Sequential::new().with(stem);
     for it in &plan.stages {

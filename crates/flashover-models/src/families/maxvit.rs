@@ -95,7 +95,7 @@ fn maxvit(spec: Spec) -> Model {
     let stem = Sequential::new()
         .with(convolutional.unit(ConvShape::new(3, 64, 3).stride(2), Gelu))
         .with(vec![make.conv(ConvShape::new(64, 64, 3).with_bias())]);
-    let mut drop_rate = rising(0.2, depths.iter().sum::<usize>() - 1);
+    let mut drop_rate = drop_path_rates(0.2, depths.iter().sum::<usize>() - 1);
     let mut blocks = Sequential::new();
     for (index, depth) in depths.into_iter().enumerate() {
         let outs = 64 << index;
@@ -113,7 +113,7 @@ fn maxvit(spec: Spec) -> Model {
         });
         (blocks, channels) = (blocks.with(named("layers", layers)), outs);
     }
-    // torchvision's pools and flattens first.
+    // In torchvision, the first two members pool and flatten.
     let classifier = (Sequential::new().skip().skip())
         .with(make.layer_norm(512))
         .with(make.linear(512, 512))

@@ -188,7 +188,7 @@ fn crop_like(x: Value, like: &Value) -> Value {
 fn swin(spec: Spec, version: Version, width: usize, depths: [usize; 4], most_drop: f32) -> Model {
     let stem = Sequential::new().with(Layers::new(spec).conv(patches(3, width, 4)));
     let make = Layers::new(spec).init(Init::Default, Init::Normal(0.02), Init::Zeros);
-    let mut drop_rate = rising(most_drop, depths.iter().sum::<usize>() - 1);
+    let mut drop_rate = drop_path_rates(most_drop, depths.iter().sum::<usize>() - 1);
     let mut features = Sequential::new().with(stem.skip().with(make.layer_norm(width)));
     for (index, depth) in depths.into_iter().enumerate() {
         let channels = width << index;

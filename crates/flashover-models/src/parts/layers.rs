@@ -209,8 +209,8 @@ pub(crate) fn divisible(channels: f64, unit: usize) -> usize {
     }
 }
 
-/// Gives 0 first, and then one `steps`-th of `most` more at each call.
-pub(crate) fn rising(most: f32, steps: usize) -> impl FnMut() -> f32 {
+/// Each call gives the next block's stochastic depth. It rises from 0 to `most` in so many `steps`.
+pub(crate) fn drop_path_rates(most: f32, steps: usize) -> impl FnMut() -> f32 {
     let mut index = 0..;
     move || most * index.next().unwrap_or(steps) as f32 / steps.max(1) as f32
 }

@@ -133,30 +133,30 @@ impl Operands {
             let outputs = outputs.into_iter();
             return outputs.map(|it| untracked(it, self.context)).collect();
         };
-        let pass = Arc::new(Mutex::new(Pass {
+        let pass = Arc::new(Mutex::new(PendingBackward {
             seeds: outputs.iter().map(|_| None).collect(),
             backward: Some(backward),
             parents: self.parents,
             device: outputs[first].device(),
         }));
-        let step = |seed, runs| Step {
+        let step = |seed, runs| BurnNode {
             pass: pass.clone(),
             seed,
             runs,
         };
         // The nodes that only hold the graph together need some tensor too.
-        let stand_in = primitive::<B>(outputs[first].clone());
+        let placeholder = primitive::<B>(outputs[first].clone());
         let mut guards = self.guards;
         while guards.len() > PARENTS {
             let parents = guards.split_off(guards.len() - PARENTS);
             guards.push(
                 step(None, false)
-                    .node::<B>(parents, stand_in.clone())
+                    .node::<B>(parents, placeholder.clone())
                     .node(),
             );
         }
         let is_single = tracked.iter().filter(|&&it| it).count() == 1;
-        let runner = step(is_single.then_some(first), true).node::<B>(guards, stand_in);
+        let runner = step(is_single.then_some(first), true).node::<B>(guards, placeholder);
         let outputs = outputs.into_iter().enumerate().map(|(index, output)| {
             let output = match (tracked[index], is_single) {
                 (false, _) => return untracked(output, self.context),
@@ -197,8 +197,8 @@ where
     DispatchTensor::from_backend(BackendTensor::Float(tensor))
 }
 
-/// A backward pass that waits for its turn.
-struct Pass {
+/// What a graph's nodes in Burn's graph share until its backward pass runs.
+struct PendingBackward {
     /// The gradients of the outputs that the loss depends on.
     seeds: Vec<Option<DispatchTensor>>,
     backward: Option<BackwardPass>,
@@ -206,21 +206,21 @@ struct Pass {
     device: DispatchDevice,
 }
 
-struct Step {
-    pass: Arc<Mutex<Pass>>,
+struct BurnNode {
+    pass: Arc<Mutex<PendingBackward>>,
     /// The output that this node is.
     seed: Option<usize>,
-    /// Whether this node runs the pass. Its children have had their turn by then.
+    /// Whether this node runs the pass. Its children have stored their seeds by then.
     runs: bool,
 }
 
-impl fmt::Debug for Step {
+impl fmt::Debug for BurnNode {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Graph")
     }
 }
 
-impl Step {
+impl BurnNode {
     /// A node with at most [`PARENTS`], all of which are tracked.
     fn node<B: Backend>(
         self,
@@ -241,12 +241,12 @@ impl Step {
         }
     }
 
-    fn pass(&self) -> MutexGuard<'_, Pass> {
+    fn pass(&self) -> MutexGuard<'_, PendingBackward> {
         self.pass.lock().expect("a graph is walked once")
     }
 }
 
-impl<B: Backend> Backward<B, PARENTS> for Step
+impl<B: Backend> Backward<B, PARENTS> for BurnNode
 where
     DispatchTensor: DispatchKindConversion<B>,
 {

@@ -36,8 +36,8 @@ impl Evaluated {
             Some(_) => format!("{value:?} is no tensor of floats with {D} axes"),
             None => format!("{value:?} was not among the outputs"),
         };
-        let place = Location::caller();
-        Err(Error::bad_input(format!("{cause}\n  at {place}")))
+        let location = Location::caller();
+        Err(Error::bad_input(format!("{cause}\n  at {location}")))
     }
 }
 

@@ -21,7 +21,8 @@ pub(crate) struct Node {
     pub needs_grad: bool,
     /// The first and the last parameter of the module that it belongs to, which give its path.
     pub module: Option<[ParamId; 2]>,
-    pub place: &'static Location<'static>,
+    /// The line of the model that recorded it.
+    pub location: &'static Location<'static>,
 }
 
 impl Node {
@@ -90,6 +91,18 @@ impl Graph {
             uses[id] += 1;
         }
         uses
+    }
+
+    /// For each node, whether any of `outputs` depends on it.
+    pub(crate) fn reached_from(&self, outputs: impl Iterator<Item = Id>) -> Vec<bool> {
+        let mut is_reached = vec![false; self.nodes.len()];
+        outputs.for_each(|id| is_reached[id] = true);
+        for id in self.ids().rev() {
+            if is_reached[id] {
+                self[id].operands().for_each(|it| is_reached[it] = true);
+            }
+        }
+        is_reached
     }
 
     /// A new graph. `add` gets each node with its old id and its new operands, adds what is to

@@ -63,7 +63,7 @@ pub trait Forward {
     fn forward(&self, x: Value) -> Value;
 }
 
-/// Nothing leaves its input as it is.
+/// `None` is the identity.
 impl<T: Forward> Forward for Option<T> {
     #[track_caller]
     fn forward(&self, x: Value) -> Value {
@@ -96,7 +96,7 @@ pub fn run<const I: usize, const O: usize, K: Basic>(
     Value::input(input).apply(model).evaluate()
 }
 
-/// An eager operation is a graph of its own. As with Burn's operations, a misfit is a panic.
+/// An eager operation is a graph of its own. As with Burn's operations, a shape mismatch panics.
 #[track_caller]
 pub(crate) fn eager<const D: usize>(output: Value) -> Tensor<D> {
     match output.evaluate() {

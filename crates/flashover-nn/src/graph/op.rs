@@ -134,7 +134,7 @@ impl Op {
     }
 }
 
-/// A handle to something that a layer owns. It is no part of a graph's form, so all are equal.
+/// A handle to something that a layer owns. Graphs are compared by structure, so all are equal.
 pub(crate) struct State<T>(Arc<T>);
 
 impl<T> State<T> {
@@ -235,7 +235,7 @@ pub(crate) struct Statistics {
     pub fixed: Derived<Norm>,
 }
 
-/// The factor from the variance of so many pixels to the estimate that the running one follows.
+/// Bessel's correction for so many pixels, which the running variance takes.
 pub(crate) fn unbiased(pixels: usize) -> f64 {
     pixels as f64 / (pixels - 1) as f64
 }

@@ -13,14 +13,14 @@ use super::{autodiff, shapes};
 use crate::device::is_gpu;
 use crate::{Error, Result};
 
-pub(super) type Place = &'static Location<'static>;
+pub(super) type Caller = &'static Location<'static>;
 
 /// One call of a module.
 struct Scope {
     parent: Option<usize>,
     module: &'static str,
-    place: Place,
-    /// The first and the last that it has used so far.
+    location: Caller,
+    /// The first and the last parameter that it has used so far.
     parameters: Option<[ParamId; 2]>,
 }
 
@@ -28,43 +28,43 @@ pub(super) struct Trace {
     pub graph: Graph,
     /// By the number in [`Op::Leaf`].
     leaves: Vec<DispatchTensor>,
-    /// The first is the trace's own.
+    /// The first is the root, outside every module.
     scopes: Vec<Scope>,
     current: usize,
     scope_of_node: Vec<usize>,
     pub device: Device,
     /// Whether dropout and stochastic depth are off, whatever their mode.
-    pub is_steady: bool,
+    pub is_dropout_off: bool,
     /// The first fault. Later operations pass their input on, so that the pass gets to its end.
     fault: Option<String>,
     is_finished: bool,
 }
 
 impl Trace {
-    pub(super) fn new(device: Device, place: Place) -> Self {
+    pub(super) fn new(device: Device, location: Caller) -> Self {
         Self {
             graph: Graph::default(),
             leaves: Vec::new(),
             scopes: vec![Scope {
                 parent: None,
                 module: "",
-                place,
+                location,
                 parameters: None,
             }],
             current: 0,
             scope_of_node: Vec::new(),
             device,
-            is_steady: false,
+            is_dropout_off: false,
             fault: None,
             is_finished: false,
         }
     }
 
-    pub(super) fn enter(&mut self, module: &'static str, place: Place) {
+    pub(super) fn enter(&mut self, module: &'static str, location: Caller) {
         self.scopes.push(Scope {
             parent: Some(self.current),
             module,
-            place,
+            location,
             parameters: None,
         });
         self.current = self.scopes.len() - 1;
@@ -80,15 +80,15 @@ impl Trace {
         std::iter::successors(first, |scope| Some(&self.scopes[scope.parent?]))
     }
 
-    pub(super) fn fail(&mut self, cause: String, place: Place) {
+    pub(super) fn fail(&mut self, cause: String, location: Caller) {
         if self.fault.is_some() {
             return;
         }
-        let mut fault = format!("{cause}\n  at {place}");
+        let mut fault = format!("{cause}\n  at {location}");
         for scope in self.outwards(self.current).filter(|it| it.parent.is_some()) {
             let path = scope.module.split('<').next().unwrap_or_default();
             let name = path.rsplit("::").next().unwrap_or_default();
-            let _ = write!(fault, "\n  in {name}, applied at {}", scope.place);
+            let _ = write!(fault, "\n  in {name}, applied at {}", scope.location);
         }
         self.fault = Some(fault);
     }
@@ -97,16 +97,19 @@ impl Trace {
         &mut self,
         tensor: DispatchTensor,
         parameter: Option<ParamId>,
-        place: Place,
+        location: Caller,
     ) -> Id {
         let (device, dtype) = (Device::new(tensor.device()), tensor.dtype());
         if device != self.device {
             let cause = format!("a tensor on {device:?} meets one on {:?}", self.device);
-            self.fail(cause, place);
+            self.fail(cause, location);
         }
         let is_integer = dtype.is_int() || dtype.is_uint();
         if !(dtype == DType::F32 || is_integer || (dtype.is_float() && is_gpu(&device))) {
-            self.fail(format!("Flashover's layers take F32, not {dtype:?}"), place);
+            self.fail(
+                format!("Flashover's layers take F32, not {dtype:?}"),
+                location,
+            );
         }
         let mut scope = parameter.map(|_| self.current);
         while let (Some(index), Some(id)) = (scope, parameter) {
@@ -123,13 +126,13 @@ impl Trace {
             dtype: if is_integer { dtype } else { DType::F32 },
             needs_grad: autodiff::is_tracked(&tensor),
             module: parameter.map(|id| [id; 2]),
-            place,
+            location,
         };
         self.leaves.push(tensor);
         self.add(node)
     }
 
-    pub(super) fn record(&mut self, op: Op, inputs: Vec<Option<Id>>, place: Place) -> Id {
+    pub(super) fn record(&mut self, op: Op, inputs: Vec<Option<Id>>, location: Caller) -> Id {
         let operands = inputs.iter().map(|id| Some(&self.graph[(*id)?]));
         let operands: Vec<_> = operands.collect();
         let shapes = operands.iter().map(|it| Some((*it)?.shape.as_slice()));
@@ -144,10 +147,10 @@ impl Trace {
                 dtype: DType::F32,
                 needs_grad,
                 module: None,
-                place,
+                location,
             }),
             Err(cause) => {
-                self.fail(cause, place);
+                self.fail(cause, location);
                 inputs[INPUT].expect("every traced operation has an input")
             }
         }
@@ -162,11 +165,11 @@ impl Trace {
     pub(super) fn finish(
         &mut self,
         outputs: Vec<Id>,
-        place: Place,
+        location: Caller,
     ) -> Result<(Graph, Vec<DispatchTensor>)> {
         if std::mem::replace(&mut self.is_finished, true) {
             let cause = "this value's graph has run already\n  help: evaluate all of a pass's outputs together, and keep no value for another pass";
-            self.fail(cause.into(), place);
+            self.fail(cause.into(), location);
         }
         let leaves = std::mem::take(&mut self.leaves);
         if let Some(fault) = &self.fault {

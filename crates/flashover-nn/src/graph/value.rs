@@ -70,9 +70,9 @@ impl Value {
 
     /// What `forward` makes of this value with dropout and stochastic depth off, in training too.
     pub fn without_dropout<T>(&self, forward: impl FnOnce(Self) -> T) -> T {
-        let outer = std::mem::replace(&mut self.trace.borrow_mut().is_steady, true);
+        let outer = std::mem::replace(&mut self.trace.borrow_mut().is_dropout_off, true);
         let output = forward(self.clone());
-        self.trace.borrow_mut().is_steady = outer;
+        self.trace.borrow_mut().is_dropout_off = outer;
         output
     }
 
@@ -265,8 +265,8 @@ impl Value {
         self.sibling((self.trace.borrow_mut()).leaf(tensor, None, Location::caller()))
     }
 
-    pub(crate) fn is_steady(&self) -> bool {
-        self.trace.borrow().is_steady
+    pub(crate) fn is_dropout_off(&self) -> bool {
+        self.trace.borrow().is_dropout_off
     }
 
     #[track_caller]

@@ -50,7 +50,7 @@ impl Dropout {
 impl Forward for Dropout {
     #[track_caller]
     fn forward(&self, x: Value) -> Value {
-        if self.is_idle() || x.is_steady() {
+        if self.is_idle() || x.is_dropout_off() {
             return x;
         }
         let scale = (1.0 - self.probability).recip().min(f32::MAX.into()) as f32;
@@ -99,7 +99,7 @@ impl DropPath {
 impl Forward for DropPath {
     #[track_caller]
     fn forward(&self, x: Value) -> Value {
-        if !self.training.is_enabled() || self.probability == 0.0 || x.is_steady() {
+        if !self.training.is_enabled() || self.probability == 0.0 || x.is_dropout_off() {
             return x;
         }
         // With a factor for each channel too, a layer scale before it can join these.

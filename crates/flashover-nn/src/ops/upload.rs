@@ -32,7 +32,7 @@ impl UploadedImages {
     pub fn new(pixels: &[u8], shape: [usize; 4], device: &Device) -> Self {
         expect_rgb(pixels, shape);
         if let Some(card) = cuda::current().filter(|_| !is_gpu(device) && !pixels.is_empty()) {
-            let bytes = Uploaded::Card(Arc::new(card.memory().upload_beside(pixels).or_fault()));
+            let bytes = Uploaded::Card(Arc::new(card.memory().upload_async(pixels).or_fault()));
             return Self { bytes, shape };
         }
         let (whole, rest) = pixels.as_chunks();

@@ -15,7 +15,7 @@ use crate::state::Floats;
 pub(super) struct CardCourier {
     card: Card,
     pub group: Arc<dyn Group>,
-    on_their_way: VecDeque<(Box<dyn Pending>, Vec<Array>)>,
+    in_flight: VecDeque<(Box<dyn Pending>, Vec<Array>)>,
 }
 
 impl CardCourier {
@@ -23,7 +23,7 @@ impl CardCourier {
         Self {
             card,
             group,
-            on_their_way: VecDeque::new(),
+            in_flight: VecDeque::new(),
         }
     }
 
@@ -32,12 +32,12 @@ impl CardCourier {
         let arrays: Vec<_> = parts.iter().map(|it| it.view().on_card(card)).collect();
         let (bucket, parts) = card.pack(&arrays).or_fault();
         let pending = self.group.sum(bucket.address(), bucket.count());
-        self.on_their_way.push_back((pending.or_fault(), parts));
+        self.in_flight.push_back((pending.or_fault(), parts));
     }
 
     /// The sums, for all work that is queued from now on. The host does not wait.
     pub fn receive(&mut self) -> Vec<Floats> {
-        let (pending, parts) = self.on_their_way.pop_front().expect("it was sent");
+        let (pending, parts) = self.in_flight.pop_front().expect("it was sent");
         pending.join().or_fault();
         parts.into_iter().map(Floats::Card).collect()
     }
@@ -48,8 +48,8 @@ impl CardCourier {
 pub(crate) struct CardSums {
     peers: Arc<dyn Peers>,
     group: Option<Arc<dyn Group>>,
-    /// A filler's pixels are no part of the joint batch.
-    pub counts: bool,
+    /// False on a replica that has no samples, whose filler batch is no part of the joint one.
+    pub contributes: bool,
 }
 
 impl CardSums {
@@ -57,7 +57,7 @@ impl CardSums {
         Self {
             peers: replica.peers.clone(),
             group: replica.courier.group(),
-            counts: replica.weight() > 0.0,
+            contributes: replica.weight() > 0.0,
         }
     }
 

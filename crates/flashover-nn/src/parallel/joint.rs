@@ -21,7 +21,7 @@ pub(crate) struct Joint {
     peers: Arc<dyn Peers>,
     pub pixels: usize,
     /// A filler's pixels are no part of it.
-    counts: bool,
+    contributes: bool,
 }
 
 impl Joint {
@@ -31,10 +31,10 @@ impl Joint {
         own: &Moments,
         pixels: usize,
     ) -> Option<(Arc<Self>, Moments)> {
-        let counts = replica.weight() > 0.0;
+        let contributes = replica.weight() > 0.0;
         let means = own.mean.iter().map(|&mean| f64::from(mean));
         let squares = (means.clone().zip(&own.variance)).map(|(m, &v)| m * m + f64::from(v));
-        let weight = if counts { pixels as f64 } else { 0.0 };
+        let weight = if contributes { pixels as f64 } else { 0.0 };
         let mut sums: Vec<_> = (means.chain(squares).chain([1.0]).map(|it| it * weight)).collect();
         replica.peers.sum(&mut sums).ok()?;
 
@@ -48,7 +48,7 @@ impl Joint {
         let joint = Self {
             peers: replica.peers.clone(),
             pixels: pixels as usize,
-            counts,
+            contributes,
         };
         Some((Arc::new(joint), Moments { mean, variance }))
     }
@@ -57,7 +57,7 @@ impl Joint {
 impl JointBatch for Joint {
     fn average(&self, sums: &mut [f64]) {
         let _ = self.peers.sum(sums);
-        let share = f64::from(self.counts) / self.pixels as f64;
+        let share = f64::from(self.contributes) / self.pixels as f64;
         sums.iter_mut().for_each(|sum| *sum *= share);
     }
 }

@@ -31,7 +31,7 @@ const DTYPES: [(DType, Dtype); 13] = [
     (DType::Bool(BoolStore::Native), Dtype::BOOL),
 ];
 
-fn cannot_write(path: &Path, cause: &io::Error) -> Error {
+pub(crate) fn cannot_write(path: &Path, cause: &io::Error) -> Error {
     Error::failure(format!("cannot write {}: {cause}", path.display()))
 }
 

@@ -24,6 +24,7 @@ pub use atomic::write_seekable;
 #[doc(hidden)]
 pub use counts::{check_counts, parse_counts};
 pub use dict::StateDict;
+pub(crate) use file::cannot_write;
 pub(crate) use floats::{Floats, View};
 pub use freeze::{freeze_matching, freeze_statistics};
 pub use pattern::Pattern;

@@ -50,7 +50,7 @@ impl Target {
     }
 }
 
-/// A node's graph in cuDNN's hands. Each field names those after it, and is dropped before them.
+/// A node's finalized graph. Each field refers to those after it, and is dropped before them.
 struct Problem {
     descriptor: Descriptor,
     graph: Graph,

@@ -15,7 +15,7 @@ use crate::native::driver::call;
 use crate::native::tuning::Plan;
 use crate::{Error, Result};
 
-/// Each field names those after it, and is dropped before them.
+/// Each field refers to those after it, and is dropped before them.
 pub(super) struct GraphPlan {
     /// It is missing if the kernel has compiled, but there is no card to load it on.
     descriptor: Option<Descriptor>,

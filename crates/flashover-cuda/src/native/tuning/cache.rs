@@ -4,13 +4,13 @@
 //! no lock, and a file that cannot be read or written only costs another timing.
 
 use std::fs;
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::backend::{Engine, Properties};
+use crate::native::write_cached;
 use crate::node::Node;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -65,13 +65,8 @@ impl Cache {
 
     pub(super) fn store(&self, node: &Node, choice: Choice) {
         let (key, file) = self.locate(node);
-        let write = || -> io::Result<()> {
-            fs::create_dir_all(&self.folder)?;
-            let mut partial = tempfile::NamedTempFile::new_in(&self.folder)?;
-            partial.write_all(&serde_json::to_vec(&Entry { key, choice })?)?;
-            partial.persist(file)?;
-            Ok(())
-        };
-        _ = write();
+        if let Ok(json) = serde_json::to_vec(&Entry { key, choice }) {
+            _ = write_cached(&file, &json);
+        }
     }
 }

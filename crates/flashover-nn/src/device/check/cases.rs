@@ -44,7 +44,7 @@ pub(super) fn values<const D: usize>(tensor: Tensor<D>) -> Vec<f32> {
 }
 
 /// A fresh norm's ones and zeros would hide a missing factor.
-fn disturbed<M: Module + 'static>(mut module: M) -> M {
+fn perturbed<M: Module + 'static>(mut module: M) -> M {
     (&mut module as &mut dyn Weights).change_values(&|_| true, &mut |_, values| {
         let noise = random::uniform([values.view().len()], &Device::flex()).into_data();
         let values = values.host_mut().iter_mut().zip(noise.iter::<f32>());
@@ -59,7 +59,7 @@ pub(super) fn pass<M: Module + 'static, const I: usize, const O: usize>(
     input: Tensor<I>,
     forward: impl Fn(&M, Tensor<I>) -> Tensor<O>,
 ) -> Results {
-    let (module, device, input) = (disturbed(module), input.device(), input.require_grad());
+    let (module, device, input) = (perturbed(module), input.device(), input.require_grad());
     let output = forward(&module, input.clone());
     let upstream = random::normal(output.dims(), &device);
     let mut grads = (output.clone() * upstream).sum().backward();
@@ -208,7 +208,7 @@ fn fused_blocks(cases: &mut Cases) {
         let input = random::normal([4, 12, 12, 64], device).without_autodiff();
         vec![(
             "output".into(),
-            values(forward(&disturbed(build(device)).valid(), input)),
+            values(forward(&perturbed(build(device)).valid(), input)),
         )]
     });
 }

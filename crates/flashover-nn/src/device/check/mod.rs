@@ -39,7 +39,7 @@ pub struct Finding {
     pub case: String,
     /// That row, or why the case could not run.
     pub worst: String,
-    /// The row's distance from the CPU's, as a share of its length. NaN if there is none.
+    /// The row's relative L2 error against the CPU's. NaN if the case could not run.
     pub error: f32,
     /// The largest that passes.
     pub allowed: f32,
@@ -132,7 +132,7 @@ fn compare(
 ) -> Finding {
     let run = |device: &Device, precision: Precision| {
         let _precision = precision.enter();
-        random::aside(|| work(&device.clone().autodiff()))
+        random::with_fixed_seed(|| work(&device.clone().autodiff()))
     };
     // In `32` a GPU may multiply in TF32, which has the digits of `f16`.
     let (rounded, least) = match precision {
@@ -157,7 +157,10 @@ fn compare(
     };
     let rows = exact.iter().zip(&rounded).zip(&actual);
     let findings = rows.map(|(((name, exact), (_, rounded)), (_, actual))| {
-        let (own, error) = (distance(rounded, exact), distance(actual, exact));
+        let (own, error) = (
+            relative_error(rounded, exact),
+            relative_error(actual, exact),
+        );
         // Where the CPU overflows too, the GPU may.
         let is_excused = !own.is_finite() && precision == Precision::F16Mixed;
         Finding {
@@ -174,8 +177,8 @@ fn compare(
     (findings.max_by(|a, b| share(a).total_cmp(&share(b)))).expect("a case has results")
 }
 
-/// As a share of the length of `exact`.
-fn distance(values: &[f32], exact: &[f32]) -> f32 {
+/// In the L2 norm.
+fn relative_error(values: &[f32], exact: &[f32]) -> f32 {
     if values.len() != exact.len() {
         return f32::NAN;
     }

@@ -29,11 +29,11 @@ fn copy<M: Module + 'static>(model: &M, device: &Device) -> M {
     copy
 }
 
-/// Raises the bias of each batch norm, so that few of the ReLUs after it cut.
+/// Raises the bias of each batch norm, so that few of the ReLUs after it give zero.
 ///
 /// Where half of them do, rounding alone changes a fresh ResNet-50's gradients by all their length,
 /// and no error could be told from that. With this it is about a tenth, in bf16.
-fn tame(model: &mut dyn Weights) {
+fn raise_norm_biases(model: &mut dyn Weights) {
     let mut biases = HashSet::new();
     model.read_values(&mut |name, _, _| {
         biases.extend(
@@ -81,7 +81,7 @@ pub fn training_step<M: Module + 'static>(
 ) -> Finding {
     compare(case, device, precision, &|device| {
         let mut model = copy(model, device);
-        tame(&mut model);
+        raise_norm_biases(&mut model);
         let ((before, _), logits) = (state(&model), logits(&model, device));
         let [rows, classes] = logits.dims();
         let labels = Tensor::<1, Int>::arange(0..rows as i64, device) % classes as i64;

@@ -24,7 +24,7 @@ pub(super) use driver::{count, open, properties};
 pub use driver::{obstacle, offer};
 pub(crate) use tensors::{resident, to_tensor};
 
-/// How the panic of a card that cannot go on begins.
+/// The prefix of the panic message of a card that has failed.
 pub(super) const FAULT: &str = "CUDA: ";
 
 /// An open card. Clones share it.
@@ -39,7 +39,7 @@ struct Shared {
     /// Where it keeps the checks that it has passed.
     cache: Option<PathBuf>,
     passed: Mutex<Vec<String>>,
-    tensors: Mutex<tensors::Known>,
+    tensors: Mutex<tensors::Copies>,
     programs: Mutex<Programs>,
 }
 
@@ -151,7 +151,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// Neither a backward pass nor the reading of a tensor can return an error. So a card's failure is
-/// a panic, as with Burn's GPUs, and [`catch_out_of_memory`](super::catch_out_of_memory) ends it.
+/// a panic, as with Burn's GPUs, and [`catch_out_of_memory`](super::catch_out_of_memory) catches it.
 pub(crate) trait OrFault<T> {
     fn or_fault(self) -> T;
 }

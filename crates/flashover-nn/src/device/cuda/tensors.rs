@@ -13,24 +13,24 @@ use flashover_cuda::Array;
 
 use super::{Card, OrFault, current, lazy, lock};
 
-/// By the address of the bytes, which the weak reference keeps from being reused.
+/// The tensors on a card, by the address of their bytes. The weak reference keeps it from reuse.
 #[derive(Default)]
-pub(super) struct Known(HashMap<usize, (Weak<Bytes>, Copy)>);
+pub(super) struct Copies(HashMap<usize, (Weak<Bytes>, CardCopy)>);
 
-enum Copy {
+enum CardCopy {
     /// The card has made the values, and the tensor holds them.
     Made(Weak<Array>),
     /// The host's, such as a frozen weight, for as long as the tensor stays as it is.
     Uploaded(Array),
 }
 
-impl Known {
-    fn insert(&mut self, bytes: &Arc<Bytes>, copy: Copy) {
+impl Copies {
+    fn insert(&mut self, bytes: &Arc<Bytes>, copy: CardCopy) {
         let address = Arc::as_ptr(bytes) as usize;
         self.0.insert(address, (Arc::downgrade(bytes), copy));
     }
 
-    fn get(&self, tensor: &FlexTensor) -> Option<&Copy> {
+    fn get(&self, tensor: &FlexTensor) -> Option<&CardCopy> {
         let (bytes, len) = (tensor.data_arc(), tensor.shape().num_elements());
         let is_whole = tensor.layout().contiguous_offsets() == Some((0, len))
             && bytes.len() == len * tensor.dtype().size();
@@ -47,8 +47,8 @@ impl Card {
             _ => unreachable!("a card's tensors are those of the CPU device"),
         };
         let known = match lock(&self.shared.tensors).get(&tensor) {
-            Some(Copy::Made(array)) => array.upgrade().map(|it| Array::clone(&it)),
-            Some(Copy::Uploaded(array)) => Some(array.clone()),
+            Some(CardCopy::Made(array)) => array.upgrade().map(|it| Array::clone(&it)),
+            Some(CardCopy::Uploaded(array)) => Some(array.clone()),
             None => None,
         };
         known.unwrap_or_else(|| self.upload(tensor.to_contiguous()))
@@ -58,7 +58,7 @@ impl Card {
         let upload = |bytes: &[u8]| self.memory().upload(bytes).or_fault();
         let array = match tensor.dtype() {
             DType::F32 | DType::I32 => upload(tensor.bytes()),
-            // What does not fit is an index into nothing, and so is -1.
+            // An index beyond `i32` is out of range anyway, and -1 keeps it so.
             dtype if !dtype.is_float() => {
                 let narrow = |it: i64| i32::try_from(it).unwrap_or(-1);
                 let values: Vec<_> = tensor.clone().into_data().iter().map(narrow).collect();
@@ -66,7 +66,7 @@ impl Card {
             }
             _ => upload(tensor.clone().into_data().convert::<f32>().as_bytes()),
         };
-        lock(&self.shared.tensors).insert(&tensor.data_arc(), Copy::Uploaded(array.clone()));
+        lock(&self.shared.tensors).insert(&tensor.data_arc(), CardCopy::Uploaded(array.clone()));
         array
     }
 
@@ -74,7 +74,7 @@ impl Card {
     pub(crate) fn tensor(&self, array: Array, shape: Shape) -> DispatchTensor {
         assert_eq!(array.count(), shape.num_elements());
         let array = Arc::new(array);
-        let (copy, bytes) = (Copy::Made(Arc::downgrade(&array)), lazy::bytes(array));
+        let (copy, bytes) = (CardCopy::Made(Arc::downgrade(&array)), lazy::bytes(array));
         let tensor = FlexTensor::new(bytes, Layout::contiguous(shape), DType::F32);
         lock(&self.shared.tensors).insert(&tensor.data_arc(), copy);
         DispatchTensor::from_backend(BackendTensor::<Flex>::Float(tensor))
@@ -93,12 +93,12 @@ pub(crate) fn resident<const D: usize>(tensor: &Tensor<D>) -> Option<Array> {
         tensor.clone().try_into_primitive::<Flex>().ok()?,
     );
     match lock(&card.shared.tensors).get(&tensor)? {
-        Copy::Made(array) => Some(Array::clone(&*array.upgrade()?)),
-        Copy::Uploaded(_) => None,
+        CardCopy::Made(array) => Some(Array::clone(&*array.upgrade()?)),
+        CardCopy::Uploaded(_) => None,
     }
 }
 
-/// `array` as a tensor. On another thread's card it is only known to be fetched.
+/// `array` as a tensor. If its card is not this thread's, its first use downloads it.
 pub(crate) fn to_tensor<const D: usize>(array: Array, shape: Shape) -> Tensor<D> {
     match current().filter(|card| card.memory() == array.card()) {
         Some(card) => Tensor::from_dispatch(card.tensor(array, shape)),

@@ -41,7 +41,7 @@ impl Product {
         values.rounded(self.half)
     }
 
-    /// With a place for `prepared` weights, they are packed once for many calls.
+    /// With a cache of `prepared` weights, they are packed once for many calls.
     fn forward<E: Stored>(
         &self,
         input: &Dense,
@@ -60,7 +60,7 @@ impl Product {
         prepared.forward(input, epilogue)
     }
 
-    /// The node with a bias at most. It may measure its output.
+    /// Runs a node without a fused output norm. If it `measures`, it gives its output's moments too.
     fn run(self, mut call: Call, measures: bool, prepared: Option<&Derived<Prepared>>) -> Done {
         let (input, bias) = (call.take(INPUT), call.maybe(BIAS));
         let shape = call.node.shape.clone();
@@ -253,7 +253,7 @@ impl Cpu {
         product.run(call, false, prepared)
     }
 
-    /// Each pass is the other one of the convolution that leads from the output to the input.
+    /// Its forward pass is a convolution's input gradient, and the other way round.
     pub(super) fn conv_transpose(&self, mut call: Call, window: Window) -> Done {
         let geometry = window.geometry(call.node.shape.dims(), call.shape(WEIGHT).dims());
         let (isa, half, wants_input) = (Isa::active(), self.half, call.wants(INPUT));

@@ -28,7 +28,7 @@ pub(super) fn activate(mut call: Call, activation: Activation) -> Done {
     })
 }
 
-/// Replaces each of `values` by `change` of it and of its like in `others`.
+/// `values[i] = change(values[i], others[i])`, on all threads.
 fn zip_with(values: &mut Dense, others: &Dense, change: impl Fn(f32, f32) -> f32 + Sync) {
     let runs = values.values_mut().par_chunks_mut(RUN);
     (runs.zip(others.values().par_chunks(RUN))).for_each(|(values, others)| {
@@ -55,7 +55,7 @@ pub(super) fn cast(mut call: Call) -> Done {
     })
 }
 
-/// Of one shape, in the memory of whichever nothing else holds.
+/// The sum of two tensors of one shape, written over one that nothing else holds.
 pub(super) fn sum(first: Dense, second: Dense) -> Dense {
     let (mut sum, term) = match first.is_unique() {
         true => (first, second),

@@ -38,7 +38,7 @@ pub(super) fn parameter_grads(grads: NormGrads) -> [Option<Dense>; 2] {
 }
 
 impl Normalizer {
-    /// With the running statistics, taking in the bias of the layer before it.
+    /// With the running statistics, and the bias of the layer before it folded in.
     pub(super) fn fixed(
         op: &BatchNorm,
         [weight, bias]: [Dense; 2],
@@ -73,7 +73,7 @@ impl Normalizer {
 }
 
 impl Cpu {
-    /// For a batch of so many `pixels` with these `moments`, which the running statistics take in.
+    /// For a batch of so many `pixels` with these `moments`, which update the running statistics.
     pub(super) fn normalizer_of_batch(
         &self,
         op: &BatchNorm,
@@ -87,7 +87,7 @@ impl Cpu {
             return Normalizer::fixed(op, parameters, None);
         }
         let moments = joined.as_ref().unwrap_or(moments);
-        track(&op.statistics, moments, pixels);
+        update_running_statistics(&op.statistics, moments, pixels);
         let parameters = parameters.each_ref().map(Dense::values);
         let norm = Norm::new(moments, parameters, op.statistics.epsilon, op.activation);
         Normalizer {
@@ -146,7 +146,7 @@ pub(super) fn input_norm_span(call: &Call) -> profile::Backward {
     profile::op(|| Op::new("batch_norm", [&input.shape]).backward(10 * len, bytes)).backward()
 }
 
-fn track(statistics: &Statistics, batch: &Moments, pixels: usize) {
+fn update_running_statistics(statistics: &Statistics, batch: &Moments, pixels: usize) {
     let momentum = statistics.momentum;
     let approach = |buffer: &Buffer<Tensor<1>>, measured: &[f32], factor: f64| {
         buffer.update(|running| {

@@ -187,7 +187,7 @@ impl<'a> Lowering<'a> {
         match &op.output {
             Output::Plain => {}
             Output::BeforeNorm { measures } => {
-                layer.is_measured = *measures && self.mode.counts.is_none();
+                layer.is_measured = *measures && self.mode.contributes.is_none();
             }
             Output::Folded(op) => {
                 let (norm, activation) = self.batch_norm(node, OUTPUT_NORM, op);
@@ -218,8 +218,8 @@ impl<'a> Lowering<'a> {
         });
         // As on the CPU, one pixel has no variance to measure.
         let has_spread = self.graph[input].shape.num_elements() > channels;
-        let statistics = match (op.uses_batch, self.mode.counts) {
-            (true, Some(counts)) => Statistics::Joint { counts },
+        let statistics = match (op.uses_batch, self.mode.contributes) {
+            (true, Some(contributes)) => Statistics::Joint { contributes },
             (true, None) if has_spread => Statistics::Own,
             _ => Statistics::Running,
         };

@@ -15,7 +15,7 @@ use flashover_profile as profile;
 
 use super::autodiff::BackwardPass;
 use super::cost;
-use super::ir::{Graph, Id};
+use super::ir::Graph;
 use super::op::Op;
 use super::passes::Plan;
 use crate::device::cuda::{Card, OrFault};
@@ -38,7 +38,7 @@ pub(super) struct Cuda {
     pub joint: Option<CardSums>,
 }
 
-/// A program on its way.
+/// A run of a program, with the way to sum over replicas.
 struct Running {
     run: Run,
     joint: Option<CardSums>,
@@ -151,7 +151,9 @@ impl Tape {
     ) {
         let (card, graph, running) = (&self.cuda.card, &self.graph, &mut self.running);
         let seeded = graph.outputs.iter().zip(&seeds).filter(|it| it.1.is_some());
-        let is_reached = reached(graph, seeded.map(|it| *it.0));
+        // A program computes all gradients, but a parameter that the loss does not depend on must
+        // get none, or it would decay.
+        let is_reached = graph.reached_from(seeded.map(|it| *it.0));
         for ((seed, slot), &id) in seeds
             .into_iter()
             .zip(&self.compiled.seeds)
@@ -188,17 +190,4 @@ impl Tape {
             }
         }
     }
-}
-
-/// For each node, whether any of `outputs` depends on it. A program computes all gradients, but a
-/// parameter that the loss does not depend on must get none, or it would decay.
-fn reached(graph: &Graph, outputs: impl Iterator<Item = Id>) -> Vec<bool> {
-    let mut is_reached = vec![false; graph.nodes.len()];
-    outputs.for_each(|id| is_reached[id] = true);
-    for id in graph.ids().rev() {
-        if is_reached[id] {
-            graph[id].operands().for_each(|it| is_reached[it] = true);
-        }
-    }
-    is_reached
 }

@@ -19,8 +19,8 @@ const MOST: usize = 1024;
 pub(super) struct Mode {
     pub precision: Precision,
     pub always_fuses: bool,
-    /// If batch norms measure all replicas' batches, whether this one's counts.
-    pub counts: Option<bool>,
+    /// If batch norms measure all replicas' batches, whether this one's is among them.
+    pub contributes: Option<bool>,
     /// For each of the [`norms`]: the first that is the same layer, its momentum and its epsilon.
     pub norms: Vec<(usize, [f64; 2])>,
 }
@@ -36,7 +36,7 @@ impl Mode {
         Self {
             precision: executor.precision,
             always_fuses: executor.card.always_fuses,
-            counts: executor.joint.as_ref().map(|it| it.counts),
+            contributes: executor.joint.as_ref().map(|it| it.contributes),
             norms: norms(graph).into_iter().enumerate().map(describe).collect(),
         }
     }
@@ -57,7 +57,7 @@ pub(super) fn norms(graph: &Graph) -> Vec<&BatchNorm> {
     each.flatten().collect()
 }
 
-/// The one that was used last comes last.
+/// An LRU cache, with the most recent last.
 #[derive(Default)]
 pub(crate) struct Programs(Vec<(Graph, Mode, Arc<Compiled>)>);
 

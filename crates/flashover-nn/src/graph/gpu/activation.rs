@@ -51,7 +51,7 @@ pub(super) fn apply<const D: usize>(activation: Activation, x: Tensor<D>) -> Ten
         Activation::Silu => sigmoid(x.clone()) * x,
         Activation::Hardsigmoid => relu6(x + 3.0) / 6.0,
         Activation::Hardswish => relu6(x.clone() + 3.0) * x / 6.0,
-        Activation::Gelu => normal_share(x.clone()) * x,
+        Activation::Gelu => normal_cdf(x.clone()) * x,
         other => unimplemented!("{other:?} has no form for a GPU"),
     }
 }
@@ -69,12 +69,12 @@ pub(super) fn input_grad<const D: usize>(
         Activation::Relu => zero_up_to(grad, 0.0),
         Activation::Relu6 => zero_from(zero_up_to(grad, 0.0), 6.0),
         Activation::Sigmoid => {
-            let share = sigmoid(x);
-            grad * share.clone() * (1.0 - share)
+            let gate = sigmoid(x);
+            grad * gate.clone() * (1.0 - gate)
         }
         Activation::Silu => {
-            let share = sigmoid(x.clone());
-            grad * share.clone() * (x * (1.0 - share) + 1.0)
+            let gate = sigmoid(x.clone());
+            grad * gate.clone() * (x * (1.0 - gate) + 1.0)
         }
         Activation::Hardsigmoid => zero_from(zero_up_to(grad / 6.0, -3.0), 3.0),
         Activation::Hardswish => {
@@ -83,7 +83,7 @@ pub(super) fn input_grad<const D: usize>(
         }
         Activation::Gelu => {
             let density = (x.clone().square() * -0.5).exp() / TAU.sqrt();
-            grad * (normal_share(x.clone()) + x * density)
+            grad * (normal_cdf(x.clone()) + x * density)
         }
         other => unimplemented!("{other:?} has no form for a GPU"),
     }
@@ -98,6 +98,6 @@ fn relu6<const D: usize>(x: Tensor<D>) -> Tensor<D> {
     relu(x.clone()).mask_fill(x.greater_elem(6.0), 6.0)
 }
 
-fn normal_share<const D: usize>(x: Tensor<D>) -> Tensor<D> {
+fn normal_cdf<const D: usize>(x: Tensor<D>) -> Tensor<D> {
     ((x * FRAC_1_SQRT_2).erf() + 1.0) * 0.5
 }

@@ -6,6 +6,7 @@ use flashover_kernels::Attention;
 
 use super::{Call, Done, Gpu, flat, given, places, widen};
 use crate::graph::op::{BIAS, INPUT, WEIGHT};
+use crate::graph::shapes::inverse;
 use crate::layers;
 
 impl Gpu {
@@ -24,7 +25,7 @@ impl Gpu {
             windows.split(qkv.clone().narrow(3, index * channels, channels))
         };
         let [(queries, query_lengths), (keys, key_lengths)] =
-            [0, 1].map(|index| directions(part(index), attention.cosine));
+            [0, 1].map(|index| l2_normalize(part(index), attention.cosine));
         let [queries, keys, values] = [queries, keys, part(2)].map(|it| self.round(it));
 
         let mut scores = product(&queries, &keys.clone().transpose()) * scales.clone();
@@ -32,7 +33,7 @@ impl Gpu {
             scores = scores + bias.transpose().unsqueeze();
         }
         if let Some(regions) = &attention.regions {
-            scores = keep_apart(scores, regions);
+            scores = mask_regions(scores, regions);
         }
         if attention.causal {
             let len = attention.window_len;
@@ -40,15 +41,16 @@ impl Gpu {
             let later = later.unsqueeze::<4>().expand(scores.dims());
             scores = scores.mask_fill(later, f32::NEG_INFINITY);
         }
-        let shares = self.round(softmax(scores, 3));
-        let output = windows.join(product(&shares, &values));
+        let probabilities = self.round(softmax(scores, 3));
+        let output = windows.join(product(&probabilities, &values));
 
         call.done(output, move |grad: Tensor<4>| {
-            let grad = windows.split(grad.cast(shares.dtype()));
-            let of_values = product(&shares.clone().transpose(), &grad);
-            let (of_shares, shares) = (product(&grad, &values.transpose()), widen(shares));
-            let expected = (of_shares.clone() * shares.clone()).sum_dim(3);
-            let of_scores = (of_shares - expected) * shares;
+            let grad = windows.split(grad.cast(probabilities.dtype()));
+            let of_values = product(&probabilities.clone().transpose(), &grad);
+            let (of_probabilities, probabilities) =
+                (product(&grad, &values.transpose()), widen(probabilities));
+            let expected = (of_probabilities.clone() * probabilities.clone()).sum_dim(3);
+            let of_scores = (of_probabilities - expected) * probabilities;
             let of_bias = wants_bias.then(|| of_scores.clone().sum_dim(0).transpose());
 
             let of_scores = of_scores.cast(keys.dtype());
@@ -59,8 +61,8 @@ impl Gpu {
                 flat(terms.sum_dim(0).sum_dim(2).sum_dim(3))
             });
             let parts = [
-                through_lengths(of_queries * scales.clone(), queries, query_lengths),
-                through_lengths(of_keys * scales, keys, key_lengths),
+                l2_normalize_backward(of_queries * scales.clone(), queries, query_lengths),
+                l2_normalize_backward(of_keys * scales, keys, key_lengths),
                 of_values,
             ];
             [
@@ -77,7 +79,7 @@ fn product(left: &Tensor<4>, right: &Tensor<4>) -> Tensor<4> {
 }
 
 /// For cosine attention, the vectors at length 1 and their lengths.
-fn directions(vectors: Tensor<4>, cosine: bool) -> (Tensor<4>, Option<Tensor<4>>) {
+fn l2_normalize(vectors: Tensor<4>, cosine: bool) -> (Tensor<4>, Option<Tensor<4>>) {
     if !cosine {
         return (vectors, None);
     }
@@ -85,8 +87,8 @@ fn directions(vectors: Tensor<4>, cosine: bool) -> (Tensor<4>, Option<Tensor<4>>
     (vectors / lengths.clone(), Some(lengths))
 }
 
-/// From the gradient of [`directions`] to that of the vectors.
-fn through_lengths(
+/// From the gradient of [`l2_normalize`] to that of the vectors.
+fn l2_normalize_backward(
     grad: Tensor<4>,
     directions: Tensor<4>,
     lengths: Option<Tensor<4>>,
@@ -100,7 +102,7 @@ fn through_lengths(
 }
 
 /// Lowers the scores between tokens of different regions, as Swin does.
-fn keep_apart(scores: Tensor<4>, regions: &[u8]) -> Tensor<4> {
+fn mask_regions(scores: Tensor<4>, regions: &[u8]) -> Tensor<4> {
     let shape @ [all_windows, heads, len, _] = scores.dims();
     let windows = regions.len() / len;
     let regions = places(regions.iter().copied().map(usize::from), &scores.device()).float();
@@ -126,9 +128,7 @@ impl Windows {
         let ([images, height, width, triple], tokens) = (qkv.dims(), &attention.tokens);
         let windows = images * tokens.len() / attention.window_len;
         let orders = (!tokens.is_sorted()).then(|| {
-            let mut back: Vec<_> = (0..tokens.len()).collect();
-            back.sort_unstable_by_key(|&place| tokens[place]);
-            [tokens, &back].map(|order| places(order.iter().copied(), &qkv.device()))
+            [tokens, &inverse(tokens)].map(|order| places(order.iter().copied(), &qkv.device()))
         });
         Self {
             image: [images, height, width, triple / 3],

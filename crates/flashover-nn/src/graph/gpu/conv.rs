@@ -110,7 +110,7 @@ impl Gpu {
         })
     }
 
-    /// Each pass is the other one of the convolution that leads from the output to the input.
+    /// Its forward pass is a convolution's input gradient, and the other way round.
     pub(super) fn conv_transpose(&self, mut call: Call, window: Window) -> Done {
         let [wants_input, wants_weight] = [INPUT, WEIGHT].map(|place| call.wants(place));
         let products = self.products(&mut call, window);

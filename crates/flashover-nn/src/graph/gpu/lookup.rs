@@ -41,12 +41,12 @@ pub(super) fn cross_entropy(mut call: Call) -> Done {
         _ => call.take(WEIGHT),
     };
     let shifted = logits.clone() - logits.max_dim(1);
-    let log_shares = shifted.clone() - shifted.exp().sum_dim(1).log();
+    let log_probabilities = shifted.clone() - shifted.exp().sum_dim(1).log();
     // A class that is ruled out by a logit of minus infinity costs nothing unless it is right.
-    let terms = log_shares.clone() * targets.clone();
+    let terms = log_probabilities.clone() * targets.clone();
     let terms = terms.mask_fill(targets.clone().equal_elem(0.0), 0.0);
     call.done(terms.sum() / -(rows as f64), move |grad| {
-        let slope = log_shares.exp() * targets.clone().sum_dim(1) - targets;
+        let slope = log_probabilities.exp() * targets.clone().sum_dim(1) - targets;
         [given(slope * grad.unsqueeze() / rows as f64)]
     })
 }

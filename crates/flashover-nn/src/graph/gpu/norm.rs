@@ -54,7 +54,7 @@ impl Gpu {
         (joined, pixels)
     }
 
-    /// Those that `op` uses for `input`. The running statistics take in the batch's.
+    /// The moments that `op` uses for `input`. A batch's update the running statistics.
     fn moments(&self, op: &BatchNorm, input: &Tensor<4>) -> Moments {
         let Statistics {
             mean,

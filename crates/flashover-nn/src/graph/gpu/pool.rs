@@ -125,12 +125,12 @@ pub(super) fn resize(mut call: Call, size: [usize; 2], filter: Filter) -> Done {
         let matrix = TensorData::new(filter.matrix(from, to), [1, to, from]);
         Tensor::<3>::from_data(matrix, &input.device())
     });
-    call.done(mix(input, matrices.clone()), |grad| {
-        [given(mix(grad, matrices.map(Tensor::transpose)))]
+    call.done(resample(input, matrices.clone()), |grad| {
+        [given(resample(grad, matrices.map(Tensor::transpose)))]
     })
 }
 
-fn mix(images: Tensor<4>, [down, across]: [Tensor<3>; 2]) -> Tensor<4> {
+fn resample(images: Tensor<4>, [down, across]: [Tensor<3>; 2]) -> Tensor<4> {
     let [count, height, width, channels] = images.dims();
     let [new_height, new_width] = [&down, &across].map(|matrix| matrix.dims()[1]);
     let rows = down.matmul(images.reshape([count, height, width * channels]));

@@ -65,9 +65,9 @@ impl Builder {
             let later = self.floats(later.collect(), &[len, len]);
             scores = self.node("Add", &[&scores, &later], []);
         }
-        let shares = self.node("Softmax", &[&scores], [("axis", Int(3))]);
+        let probabilities = self.node("Softmax", &[&scores], [("axis", Int(3))]);
 
-        let mixed = self.node("MatMul", &[&shares, &values], []);
+        let mixed = self.node("MatMul", &[&probabilities, &values], []);
         let mixed = self.transpose(&mixed, &[0, 2, 1, 3]);
         let mixed = self.regroup(&mixed, &[tokens.len(), channels]);
         let mixed = self.reorder(mixed, &inverse(tokens));

@@ -60,7 +60,7 @@ pub(super) struct Builder {
 fn depends_on_batch(node: &Node) -> Error {
     Error::bad_input(format!(
         "the graph depends on the size of the batch, so it cannot be exported\n  at {}",
-        node.place
+        node.location
     ))
 }
 

@@ -19,13 +19,13 @@ use prost::Message;
 use super::evaluate::finish;
 use super::ir::Graph;
 use super::{Forward, Value};
-use crate::state::write_atomically;
-use crate::{Error, Result};
+use crate::Result;
+use crate::state::{cannot_write, write_atomically};
 use builder::Builder;
 use proto::tensor_proto::DataLocation;
 use proto::{ModelProto, OperatorSetIdProto, StringStringEntryProto};
 
-/// The first with layer norm, and the format that came with it.
+/// The first opset with `LayerNormalization`, and its IR version.
 const OPSET: i64 = 17;
 const IR_VERSION: i64 = 8;
 /// Protobuf refuses a message of 2 GiB. This leaves room for all but the weights.
@@ -125,8 +125,7 @@ impl Onnx {
     /// whose name adds `.data`.
     pub fn write(self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
-        (self.write_within(path, MOST_BYTES))
-            .map_err(|cause| Error::failure(format!("cannot write {}: {cause}", path.display())))
+        (self.write_within(path, MOST_BYTES)).map_err(|cause| cannot_write(path, &cause))
     }
 
     fn write_within(mut self, path: &Path, most_bytes: usize) -> io::Result<()> {

@@ -193,17 +193,17 @@ impl Builder {
             }
             Activation::Sigmoid => self.node("Sigmoid", &[x], []),
             Activation::Silu => {
-                let share = self.node("Sigmoid", &[x], []);
-                self.node("Mul", &[x, &share], [])
+                let gate = self.node("Sigmoid", &[x], []);
+                self.node("Mul", &[x, &gate], [])
             }
             Activation::Hardsigmoid => self.node("HardSigmoid", &[x], sixth),
             Activation::Hardswish => self.node("HardSwish", &[x], []),
             // In the form that runtimes recognise and fuse.
             Activation::Gelu => {
                 let scaled = self.with_number("Div", x, FRAC_1_SQRT_2.recip());
-                let share = self.node("Erf", &[&scaled], []);
-                let share = self.with_number("Add", &share, 1.0);
-                let product = self.node("Mul", &[x, &share], []);
+                let gate = self.node("Erf", &[&scaled], []);
+                let gate = self.with_number("Add", &gate, 1.0);
+                let product = self.node("Mul", &[x, &gate], []);
                 self.with_number("Mul", &product, 0.5)
             }
             other => unimplemented!("{other:?} has no form in ONNX"),

@@ -86,7 +86,7 @@ impl Builder {
             };
             pool.average(Isa::active(), &identity)
         });
-        self.mix(&x, matrices, from, to)
+        self.resample(&x, matrices, from, to)
     }
 
     fn adaptive_max(
@@ -110,7 +110,7 @@ impl Builder {
     }
 
     /// `down × x × acrossᵀ`, with each matrix as `[to, from]`.
-    fn mix(
+    fn resample(
         &mut self,
         x: &str,
         [down, across]: [Vec<f32>; 2],
@@ -132,7 +132,7 @@ impl Builder {
             Filter::Bilinear if is_whole_factor => ("linear", "half_pixel"),
             _ => {
                 let matrices = [0, 1].map(|axis| filter.matrix(from[axis], size[axis]));
-                return self.mix(&x, matrices, from, size);
+                return self.resample(&x, matrices, from, size);
             }
         };
         let factors = [1, 1, size[0] / from[0], size[1] / from[1]];

@@ -5,13 +5,7 @@ use crate::graph::op::Op;
 
 /// The leaves come first afterwards, so that a pass may have any node read any leaf.
 pub(in crate::graph) fn prune(graph: Graph) -> Graph {
-    let mut is_live = vec![false; graph.nodes.len()];
-    graph.outputs.iter().for_each(|&id| is_live[id] = true);
-    for id in graph.ids().rev() {
-        if is_live[id] {
-            graph[id].operands().for_each(|id| is_live[id] = true);
-        }
-    }
+    let is_live = graph.reached_from(graph.outputs.iter().copied());
     let is_leaf = |id: &usize| matches!(graph[*id].op, Op::Leaf(_));
     let live = graph.ids().filter(|&id| is_live[id]);
     let (mut order, others): (Vec<_>, Vec<_>) = live.partition(is_leaf);

@@ -58,7 +58,7 @@ impl Casts {
                 dtype,
                 needs_grad: graph[id].needs_grad,
                 module: reader.module,
-                place: reader.place,
+                location: reader.location,
             })
         })
     }
