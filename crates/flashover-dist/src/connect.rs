@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use crate::launch::{Children, Launch, Launcher, Variables};
-use crate::meeting::{self, Guest, Host, Venue};
+use crate::meeting::{self, Client, Location, Server};
 use crate::member::Engine;
 use crate::url::Scheme;
 use crate::{Backend, Collective, Error, Job, Rendezvous, Result, Seat, gather, system};
@@ -45,12 +45,12 @@ pub(crate) fn connect<L: Listener>(
         since: Instant::now(),
         children: &children,
     };
-    let venue = || {
+    let location = || {
         Ok::<_, Error>(match job.url.0 {
-            _ if is_own_launch => Venue::Parent(launch.master(variables)?.port),
-            Scheme::Env => Venue::Port(launch.master(variables)?),
-            Scheme::Tcp(endpoint) => Venue::Port(endpoint),
-            Scheme::File(path) => Venue::File(path, host.clone(), interface),
+            _ if is_own_launch => Location::Parent(launch.master(variables)?.port),
+            Scheme::Env => Location::Port(launch.master(variables)?),
+            Scheme::Tcp(endpoint) => Location::Port(endpoint),
+            Scheme::File(path) => Location::File(path, host.clone(), interface),
         })
     };
     let starts_others = is_own_launch && place.rank == 0;
@@ -58,12 +58,12 @@ pub(crate) fn connect<L: Listener>(
     let rendezvous: Box<dyn Rendezvous> = match job.rendezvous {
         Some(custom) => custom,
         None if starts_others => {
-            let host = Host::open(&Venue::Parent(0), &place.job)?;
-            port = host.port();
-            Box::new(host)
+            let server = Server::open(&Location::Parent(0), &place.job)?;
+            port = server.port();
+            Box::new(server)
         }
-        None if place.rank == 0 => Box::new(Host::open(&venue()?, &place.job)?),
-        None => Box::new(Guest::new(venue()?, &place.job)),
+        None if place.rank == 0 => Box::new(Server::open(&location()?, &place.job)?),
+        None => Box::new(Client::new(location()?, &place.job)),
     };
     if starts_others {
         children.start(place, port)?;

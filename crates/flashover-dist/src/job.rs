@@ -8,7 +8,7 @@ use crate::tcp::TreeListener;
 use crate::{Backend, Error, Member, Rendezvous, Result, Url};
 
 /// Longer than any job, and short enough for a clock to add.
-const LONGEST_TIMEOUT: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+const MAX_TIMEOUT: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
 /// How this process finds the others. What is left out comes from torchrun, `mpirun` or `srun`.
 ///
@@ -65,7 +65,7 @@ impl Job {
 
     /// How long to wait for the others, at the start and in each call. The default is 30 minutes.
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.timeout = timeout.min(LONGEST_TIMEOUT);
+        self.timeout = timeout.min(MAX_TIMEOUT);
         self
     }
 

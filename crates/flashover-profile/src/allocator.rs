@@ -14,10 +14,10 @@ static IN_USE: AtomicUsize = AtomicUsize::new(0);
 
 static ON_EXHAUSTION: OnceLock<fn()> = OnceLock::new();
 
-/// Has a [`CountingAllocator`] call `last_words` when it cannot allocate, which otherwise aborts the
-/// process. They must not allocate, and a panic in them aborts.
-pub fn on_exhaustion(last_words: fn()) {
-    ON_EXHAUSTION.get_or_init(|| last_words);
+/// Has a [`CountingAllocator`] call `handler` when it cannot allocate, which otherwise aborts the
+/// process. The handler must not allocate, and a panic in it aborts.
+pub fn on_exhaustion(handler: fn()) {
+    ON_EXHAUSTION.get_or_init(|| handler);
 }
 
 thread_local! {
@@ -57,7 +57,7 @@ impl<A> CountingAllocator<A> {
 /// An allocator must not unwind, and `extern "C"` turns a panic into an abort.
 #[cold]
 extern "C" fn report_exhaustion() {
-    ON_EXHAUSTION.get().inspect(|last_words| last_words());
+    ON_EXHAUSTION.get().inspect(|handler| handler());
 }
 
 #[inline]
@@ -130,20 +130,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_panic_in_the_last_words_aborts_and_does_not_unwind() {
+    fn a_panic_in_the_handler_aborts_and_does_not_unwind() {
         const IS_CHILD: &str = "FLASHOVER_TEST_EXHAUSTION";
         if env::var_os(IS_CHILD).is_some() {
-            on_exhaustion(|| panic!("famous last words"));
+            on_exhaustion(|| panic!("the handler ran"));
             // Catching it lets this process succeed, which fails its parent.
             assert!(panic::catch_unwind(|| count_allocated(ptr::null_mut(), 1)).is_err());
             return;
         }
         let child = Command::new(env::current_exe().unwrap())
-            .args(["a_panic_in_the_last_words", "--nocapture"])
+            .args(["a_panic_in_the_handler", "--nocapture"])
             .env(IS_CHILD, "1")
             .output()
             .unwrap();
-        assert!(String::from_utf8_lossy(&child.stderr).contains("famous last words"));
+        assert!(String::from_utf8_lossy(&child.stderr).contains("the handler ran"));
         assert!(!child.status.success());
     }
 }

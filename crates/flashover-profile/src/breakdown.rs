@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Machine, Stage, Verdict};
 
 const VERSION: u64 = 1;
-const MOST_OPS: usize = 10;
+const MAX_OPS: usize = 10;
 
 /// What a loop has spent its time on. No two overlap.
 #[derive(Clone, Copy, Debug, Default)]
@@ -126,7 +126,7 @@ impl fmt::Display for Breakdown {
 
 fn costliest(stage: &Stage) -> Vec<Part> {
     let steps = stage.steps as f64;
-    let (first, rest) = stage.ops.split_at(stage.ops.len().min(MOST_OPS));
+    let (first, rest) = stage.ops.split_at(stage.ops.len().min(MAX_OPS));
     let mut parts: Vec<_> = (first.iter())
         .map(|row| Part::new(row.label(), row.self_seconds / steps))
         .collect();

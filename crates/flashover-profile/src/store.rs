@@ -9,9 +9,9 @@ use crate::op::Cost;
 use crate::{Op, Profiler};
 
 /// A stage with this many events records no more.
-pub(crate) const MOST_EVENTS: usize = 100_000;
+pub(crate) const MAX_EVENTS: usize = 100_000;
 /// Names beyond this many share one row of the phase table.
-const MOST_PHASES: usize = 1000;
+const MAX_PHASES: usize = 1000;
 const FURTHER_PHASES: &str = "(further spans)";
 
 /// What a span has used.
@@ -117,7 +117,7 @@ pub(crate) struct StageLog {
 
 impl StageLog {
     pub fn is_full(&self) -> bool {
-        self.events.len() >= MOST_EVENTS
+        self.events.len() >= MAX_EVENTS
     }
 }
 
@@ -166,7 +166,7 @@ impl Store {
 
     pub fn phase(&mut self, parent: Parent, name: &Arc<str>, is_detail: bool) -> usize {
         let mut key = (parent, name.clone());
-        if self.phases.len() >= MOST_PHASES && !self.phase_numbers.contains_key(&key) {
+        if self.phases.len() >= MAX_PHASES && !self.phase_numbers.contains_key(&key) {
             key.1 = FURTHER_PHASES.into();
         }
         *self.phase_numbers.entry(key).or_insert_with_key(|key| {

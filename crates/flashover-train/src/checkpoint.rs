@@ -98,7 +98,7 @@ impl Checkpoint {
     /// Reads a safetensors file. A run folder stands for its best checkpoint, or else its last.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = run_folder::best_checkpoint(path.as_ref())?;
-        Self::read_file(&path).map_err(|error| run_folder::with_way_on(error, &path))
+        Self::read_file(&path).map_err(|error| run_folder::suggest_other_checkpoint(error, &path))
     }
 
     fn read_file(path: &Path) -> Result<Self> {

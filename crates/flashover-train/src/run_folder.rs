@@ -69,7 +69,7 @@ impl Resume {
                         "cannot resume from {}: there is no such file",
                         file.display()
                     );
-                    return Err(with_way_on(bad_input(cause), &file));
+                    return Err(suggest_other_checkpoint(bad_input(cause), &file));
                 }
                 Ok(Some(file))
             }
@@ -92,7 +92,7 @@ fn other_checkpoint(file: &Path) -> Option<PathBuf> {
 }
 
 /// Adds to the `error` about a lost checkpoint the other one that its run still has.
-pub(crate) fn with_way_on(error: Error, lost: &Path) -> Error {
+pub(crate) fn suggest_other_checkpoint(error: Error, lost: &Path) -> Error {
     match other_checkpoint(lost).filter(|_| !error.to_string().contains("help: ")) {
         Some(other) => bad_input(format_args!(
             "{error:#}\n  help: the run still has {}; give that to --resume to go on in a new folder, or to --weights",

@@ -59,7 +59,8 @@ impl Dataset for Inspector {
                         format!("{name} holds {found}, not {named}"),
                     );
                 }
-                // By the range of their type, different deep images could all be black, or white.
+                // Scaled by their type's full range, different 16-bit or float images could all
+                // come out black, or white.
                 let decoding = Decoding {
                     value_range: ValueRange::of_file(&path),
                     ..Decoding::default()

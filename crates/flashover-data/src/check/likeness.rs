@@ -7,16 +7,16 @@ const SIDE: usize = 16;
 const COARSE: usize = 4;
 /// Copies differ by less than this share of their contrast, and than so many levels of 255. Both
 /// are root mean squares.
-const MOST_SHARE: f32 = 0.1;
-const MOST_LEVELS: f32 = 5.0;
+const MAX_RELATIVE_DIFFERENCE: f32 = 0.1;
+const MAX_DIFFERENCE: f32 = 5.0;
 
 pub(super) struct Thumbnail {
     /// The whole image, squeezed into a square.
     pixels: Box<[u8]>,
     coarse: [f32; COARSE * COARSE],
     mean: f32,
-    /// How far a copy's may be from it.
-    reach: f32,
+    /// The largest root mean square difference from a copy's thumbnail.
+    tolerance: f32,
 }
 
 fn mean(values: impl ExactSizeIterator<Item = f32>) -> f32 {
@@ -44,13 +44,13 @@ impl Thumbnail {
             pixels: small.into_pixels().into(),
             coarse,
             mean: level,
-            reach: (MOST_SHARE * contrast).min(MOST_LEVELS),
+            tolerance: (MAX_RELATIVE_DIFFERENCE * contrast).min(MAX_DIFFERENCE),
         })
     }
 
     /// Averaging never widens a distance, so the coarse one rules out no copy.
     fn is_like(&self, other: &Self) -> bool {
-        let limit = self.reach.min(other.reach).powi(2);
+        let limit = self.tolerance.min(other.tolerance).powi(2);
         let coarse = self.coarse.iter().zip(&other.coarse);
         let fine = self.pixels.iter().zip(&other.pixels);
         mean(coarse.map(|(a, b)| (a - b).powi(2))) < limit
@@ -64,7 +64,7 @@ pub(super) fn originals(thumbnails: &[&Thumbnail]) -> Vec<Option<usize>> {
     order.sort_by(|&a, &b| thumbnails[a].mean.total_cmp(&thumbnails[b].mean));
     let original = |(place, own): (usize, &&Thumbnail)| {
         let edge = |level| order.partition_point(|&it| thumbnails[it].mean < level);
-        let near = &order[edge(own.mean - own.reach)..edge(own.mean + own.reach)];
+        let near = &order[edge(own.mean - own.tolerance)..edge(own.mean + own.tolerance)];
         let is_earlier_copy =
             |best: usize, other: usize| other < best && own.is_like(thumbnails[other]);
         let first = near.iter().fold(

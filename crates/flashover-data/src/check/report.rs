@@ -73,7 +73,8 @@ pub struct Problem {
 /// What a model that has not seen an image makes of its label.
 #[derive(Clone, Debug, Serialize)]
 pub struct Suspicion {
-    /// 1 less the probability of the label, or of what it says about the most doubtful tag.
+    /// One minus the predicted probability of the label, or of the least likely of its yes-or-no
+    /// tags.
     pub score: f64,
     /// The image's class, or its tags.
     pub label: String,

@@ -1,4 +1,4 @@
-//! Knowing an image again by its bytes, whatever its name or folder.
+//! Identifying an image by a hash of its bytes, whatever its name or folder.
 //!
 //! Runs store these hashes, so they are the same in every release and on every platform.
 
@@ -14,16 +14,16 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 use super::{Images, Store};
 use crate::host::cores;
 
-/// Equal for identical files. With 48 bits, a million images take another million for one of their
-/// own once in 280 tries.
+/// Equal for identical files. With 48 bits, two sets of a million images have a collision once in
+/// 280 tries.
 pub(crate) type Fingerprint = u64;
 pub(crate) const FINGERPRINT_BITS: u32 = 48;
 
 /// The bytes that are read at each of the start, the middle and the end of a compressed file.
 const PIECE: u64 = 4096;
 /// The threads mostly wait for the disk, so there are more of them than a laptop has cores.
-const FEWEST_THREADS: usize = 8;
-const FILES_A_TURN: usize = 256;
+const MIN_THREADS: usize = 8;
+const FILES_PER_CHUNK: usize = 256;
 
 impl Images {
     /// Each image's fingerprint, in order. The files are read once for all clones and subsets.
@@ -43,18 +43,18 @@ fn of_all(store: &Store) -> Box<[Fingerprint]> {
         ..20_000 => ProgressBar::hidden(),
         _ => ProgressBar::new(len as u64),
     };
-    let turns = Mutex::new(all.chunks_mut(FILES_A_TURN).enumerate());
+    let chunks = Mutex::new(all.chunks_mut(FILES_PER_CHUNK).enumerate());
     let work = || {
-        let next = || turns.lock().ok()?.next();
-        while let Some((turn, hashes)) = next() {
-            for (hash, item) in hashes.iter_mut().zip(turn * FILES_A_TURN..) {
+        let next = || chunks.lock().ok()?.next();
+        while let Some((chunk, hashes)) = next() {
+            for (hash, item) in hashes.iter_mut().zip(chunk * FILES_PER_CHUNK..) {
                 *hash = of_item(store, item) >> (u64::BITS - FINGERPRINT_BITS);
             }
             bar.inc(hashes.len() as u64);
         }
     };
     thread::scope(|scope| {
-        for _ in 1..cores().max(FEWEST_THREADS).min(len.div_ceil(FILES_A_TURN)) {
+        for _ in 1..cores().max(MIN_THREADS).min(len.div_ceil(FILES_PER_CHUNK)) {
             // This thread does the work of any that cannot start.
             let _ = thread::Builder::new().spawn_scoped(scope, work);
         }

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 use super::{Fingerprint, Images};
 use crate::{Error, Result};
 
-/// Images that cannot be parted.
+/// Images that must stay in one split: a group, with all copies of its images.
 struct Unit {
     places: Vec<usize>,
     /// Its classes, and how many images of each it has.
@@ -14,14 +14,14 @@ struct Unit {
 }
 
 impl Images {
-    /// In an order that follows from the images' bytes alone.
+    /// Joins the images by union-find. The units' order depends only on the images' bytes.
     fn units(&self) -> Vec<Unit> {
         let fingerprints: Vec<_> = self.fingerprints().collect();
-        let mut leaders: Vec<_> = (0..self.len()).collect();
-        let leader = |leaders: &mut [usize], mut place: usize| {
-            while leaders[place] != place {
-                leaders[place] = leaders[leaders[place]];
-                place = leaders[place];
+        let mut parents: Vec<_> = (0..self.len()).collect();
+        let root = |parents: &mut [usize], mut place: usize| {
+            while parents[place] != place {
+                parents[place] = parents[parents[place]];
+                place = parents[place];
             }
             place
         };
@@ -30,12 +30,12 @@ impl Images {
             let mut firsts = HashMap::with_capacity(keys.len());
             for (place, key) in keys.iter().enumerate() {
                 let first = *firsts.entry(key).or_insert(place);
-                let mut pair = [first, place].map(|it| leader(&mut leaders, it));
+                let mut pair = [first, place].map(|it| root(&mut parents, it));
                 pair.sort_by_key(|&it| fingerprints[it]);
-                leaders[pair[1]] = pair[0];
+                parents[pair[1]] = pair[0];
             }
         }
-        let keyed = (0..self.len()).map(|it| (fingerprints[leader(&mut leaders, it)], it));
+        let keyed = (0..self.len()).map(|it| (fingerprints[root(&mut parents, it)], it));
         let mut keyed: Vec<_> = keyed.collect();
         keyed.sort_unstable();
         let unit = |members: &[(Fingerprint, usize)]| {

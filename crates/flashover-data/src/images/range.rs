@@ -1,4 +1,4 @@
-//! The one range of values that serves all the deep images of a data set.
+//! The one range of values for all the *deep* images of a data set: those with more than 8 bits.
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -16,7 +16,8 @@ use crate::{Decoding, ValueRange};
 const SPOT_CHECKS: usize = 1024;
 
 impl ValueRange {
-    /// The one range for all the deep images of `sets`, or `Unknown` if there is none.
+    /// The one range for all the deep images of `sets`, which have more than 8 bits a value, or
+    /// `Unknown` if there is none.
     ///
     /// It runs from 0 to the smallest of 1, 255, 1023, 4095, 16383 and 65535 that holds the values.
     /// It ends on a power of two instead for larger values, for negative ones, and for fractions
@@ -26,23 +27,23 @@ impl ValueRange {
     /// or BMP, about a thousand have their first bytes read, and the rest only if a deep image
     /// turns up.
     pub fn of<'a>(sets: impl IntoIterator<Item = &'a Images>) -> Self {
-        let (mut suspects, mut others) = (Vec::new(), Vec::new());
+        let (mut candidates, mut others) = (Vec::new(), Vec::new());
         for images in sets {
             let Store::Files { root, paths } = &*images.store else {
                 continue;
             };
             for sample in images.samples.iter() {
                 let file = (root, &*paths[sample.item]);
-                if is_named_shallow(file.1) {
+                if has_8_bit_extension(file.1) {
                     others.push(file);
                 } else {
-                    suspects.push(file);
+                    candidates.push(file);
                 }
             }
         }
         let step = others.len().div_ceil(SPOT_CHECKS).max(1);
-        suspects.extend(others.iter().step_by(step));
-        let mut extent = measure(&suspects, None);
+        candidates.extend(others.iter().step_by(step));
+        let mut extent = measure(&candidates, None);
         if extent.is_some() && step > 1 {
             extent = measure(&others, extent);
         }
@@ -55,7 +56,7 @@ impl ValueRange {
     }
 }
 
-fn is_named_shallow(path: &Path) -> bool {
+fn has_8_bit_extension(path: &Path) -> bool {
     use ImageFormat::{Bmp, Gif, Jpeg, WebP};
     matches!(
         Format::named_by(path),

@@ -31,7 +31,7 @@ pub(super) type Warn = Box<dyn Fn(&str) + Send + Sync>;
 pub(super) struct Opener {
     pub images: Images,
     pub transform: BoxTransform,
-    /// Those that take its place before an epoch, by that epoch.
+    /// Transforms that replace it in early epochs, by the epoch that each ends before.
     pub earlier: BTreeMap<usize, BoxTransform>,
     pub decoding: Decoding,
 }

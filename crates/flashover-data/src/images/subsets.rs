@@ -49,8 +49,8 @@ impl Images {
         classes
     }
 
-    /// Parts the images into the rest and a share of each class: those whose names hash lowest,
-    /// among those that are `eligible`, with all their copies.
+    /// Splits the images into `[training, held out]`. Of each class it holds out the `share` whose
+    /// names hash lowest, among those that are `eligible`, with all their copies.
     pub(crate) fn hold_out(&self, share: f64, eligible: impl Fn(Fingerprint) -> bool) -> [Self; 2] {
         #[derive(Clone, Copy, PartialEq)]
         enum Copies {
@@ -88,8 +88,8 @@ impl Images {
         [false, true].map(|side| self.filter(is_held().map(|held| held == side)))
     }
 
-    /// The same images in a fixed order whose every beginning is a fair sample of the classes.
-    /// Images that are mixed already, as CIFAR's are, keep their order.
+    /// The same images in a fixed order, of which every prefix is a stratified sample. Images that
+    /// are mixed already, as CIFAR's are, keep their order.
     pub fn interleaved(&self) -> Self {
         let runs = self.samples.chunk_by(|a, b| a.label == b.label).count();
         // A table's rows may be sorted in ways that do not show here.

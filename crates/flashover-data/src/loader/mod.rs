@@ -68,13 +68,13 @@ impl<B> Loader<B> {
 
     /// How many batches [`iter`](Self::iter) yields for `pass`.
     pub fn batches(&self, pass: Pass) -> usize {
-        pass.cuts(self.len, &self.settings).batches
+        pass.batching(self.len, &self.settings).batches
     }
 
     /// How many samples [`iter`](Self::iter) yields for `pass`.
     pub fn samples(&self, pass: Pass) -> usize {
-        let cuts = pass.cuts(self.len, &self.settings);
-        (cuts.batches.checked_sub(1)).map_or(0, |last| cuts.turns(last).end)
+        let batching = pass.batching(self.len, &self.settings);
+        (batching.batches.checked_sub(1)).map_or(0, |last| batching.turns(last).end)
     }
 
     /// The number of samples in the data set.

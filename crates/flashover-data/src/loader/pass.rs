@@ -23,9 +23,9 @@ pub struct Pass {
 
 /// One rank's batches. A *turn* is a place in its list of samples.
 #[derive(Clone, Copy)]
-pub(super) struct Cuts {
+pub(super) struct Batching {
     pub batches: usize,
-    /// That of a full batch.
+    /// The size of a full batch.
     pub size: usize,
     pass: Pass,
     len: usize,
@@ -33,7 +33,7 @@ pub(super) struct Cuts {
     last_start: Option<usize>,
 }
 
-impl Cuts {
+impl Batching {
     /// The positions in the epoch that all ranks together read for `batch`. They depend on the
     /// global batch size alone, so that any number of ranks take the same steps.
     pub fn positions(&self, batch: usize) -> Range<usize> {
@@ -49,7 +49,7 @@ impl Cuts {
         start(batch)..start(batch + 1)
     }
 
-    /// This rank's among them.
+    /// This rank's part of the [`positions`](Self::positions) of `batch`.
     fn own(&self, batch: usize) -> StepBy<Skip<Range<usize>>> {
         (self.positions(batch).skip(self.pass.rank)).step_by(self.pass.world)
     }
@@ -127,7 +127,7 @@ impl Pass {
     }
 
     /// How this rank's part of `len` samples is cut into batches.
-    pub(super) fn cuts(&self, len: usize, settings: &Settings) -> Cuts {
+    pub(super) fn batching(&self, len: usize, settings: &Settings) -> Batching {
         let (left, size) = (len.saturating_sub(self.position), settings.batch_size);
         let own = left.saturating_sub(self.rank).div_ceil(self.world);
         let step = size.saturating_mul(self.world);
@@ -140,7 +140,7 @@ impl Pass {
         let rest = left % step;
         let is_tiny = left > step && (1..=step / 3).contains(&rest);
         let is_evened = is_tiny && self.equal_batches && settings.even_last && !settings.drop_last;
-        Cuts {
+        Batching {
             batches,
             size,
             pass: *self,

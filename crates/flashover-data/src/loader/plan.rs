@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use flashover_profile::span;
 
-use super::pass::Cuts;
+use super::pass::Batching;
 use super::{Loaded, Pass, Settings};
 use crate::random::{Stream, generator};
 use crate::{BoxError, Dataset, Error, Result, SampleRng};
@@ -23,31 +23,31 @@ pub(super) struct Plan<D: Dataset, B> {
     recipe: Arc<Recipe<D, B>>,
     pass: Pass,
     indices: Vec<usize>,
-    cuts: Cuts,
+    batching: Batching,
 }
 
 impl<D: Dataset, B> Plan<D, B> {
     pub fn new(recipe: Arc<Recipe<D, B>>, pass: Pass, settings: &Settings) -> Self {
-        let cuts = pass.cuts(recipe.dataset.len(), settings);
+        let batching = pass.batching(recipe.dataset.len(), settings);
         Self {
             recipe,
             pass,
-            indices: cuts.indices(settings.shuffle),
-            cuts,
+            indices: batching.indices(settings.shuffle),
+            batching,
         }
     }
 
     pub fn batches(&self) -> usize {
-        self.cuts.batches
+        self.batching.batches
     }
 
     /// No batch of this rank is larger.
     pub fn batch_size(&self) -> usize {
-        self.cuts.size.min(self.indices.len().max(1))
+        self.batching.size.min(self.indices.len().max(1))
     }
 
     pub fn turns(&self, batch: usize) -> Range<usize> {
-        self.cuts.turns(batch)
+        self.batching.turns(batch)
     }
 
     pub fn read(&self, turn: usize) -> Result<D::Item> {
@@ -72,8 +72,8 @@ impl<D: Dataset, B> Plan<D, B> {
         Ok(Loaded {
             batch: guarded(collate, || format!("collating batch {batch}"))?,
             samples: turns.len(),
-            weight: self.cuts.weight(batch),
-            position: self.cuts.positions(batch).end,
+            weight: self.batching.weight(batch),
+            position: self.batching.positions(batch).end,
         })
     }
 

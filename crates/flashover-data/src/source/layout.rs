@@ -27,7 +27,7 @@ const SPLIT_WORDS: [&[&str]; 3] = [
 /// What may follow one of those with nothing in between, as in `trainset`.
 const ENDINGS: [&str; 5] = ["", "set", "data", "dataset", "images"];
 
-/// The split that a folder's name stands for, and how sure that is: 0 is the surest.
+/// The split that a folder's name stands for, and the match's priority, of which 0 is the highest.
 fn split_named(name: &str) -> Option<(usize, usize)> {
     let find = |word: &str, endings: &[&str]| {
         (SPLIT_WORDS.iter().enumerate()).find_map(|(split, known)| {
@@ -58,6 +58,7 @@ fn split_named(name: &str) -> Option<(usize, usize)> {
     Some((*split, IN_A_PHRASE))
 }
 
+/// The priority of a split's word inside a longer name, such as `seg_train`.
 const IN_A_PHRASE: usize = usize::MAX;
 
 /// The split that the name of a file or a folder, or a cell, stands for.
@@ -118,12 +119,12 @@ pub(super) fn open_splits(
     // `bullet_train` is a class, unless it stands beside something like `bullet_test` and little else.
     let kinds: HashSet<_> = named.iter().map(|((split, _), _)| split).collect();
     if kinds.len() < 2 || 3 * named.len() < names.len() {
-        named.retain(|&((_, sureness), _)| sureness != IN_A_PHRASE);
+        named.retain(|&((_, priority), _)| priority != IN_A_PHRASE);
     }
 
     let (mut chosen, mut folders) = (HashSet::new(), [None, None, None]);
     let (mut classes, mut keys) = (Vec::new(), known.clone());
-    for &((split, sureness), name) in &named {
+    for &((split, priority), name) in &named {
         if folders[split].is_some() {
             continue;
         }
@@ -133,14 +134,14 @@ pub(super) fn open_splits(
             [] => false,
             // Competitions ship `test/` without labels, or with one folder of all its images.
             [only] if split == 2 && !classes.is_empty() => keys.contains(&*class_key(only)),
-            [_] => sureness != IN_A_PHRASE || !classes.is_empty(),
+            [_] => priority != IN_A_PHRASE || !classes.is_empty(),
             _ => true,
         };
         // Validation images without labels are a mistake, which listing them names.
-        let is_validation = split == 1 && sureness != IN_A_PHRASE && !classes.is_empty();
+        let is_validation = split == 1 && priority != IN_A_PHRASE && !classes.is_empty();
         if !has_labels && !is_validation {
             // Beside "bus" and "car", a folder of images called "train" is a class.
-            if classes.is_empty() && sureness != IN_A_PHRASE {
+            if classes.is_empty() && priority != IN_A_PHRASE {
                 return match named.len() == names.len() {
                     true => Err(no_classes(&folder)),
                     false => Ok(None),
@@ -162,7 +163,7 @@ pub(super) fn open_splits(
         };
     };
 
-    let mut warnings = doubts(&first, &classes, known)?;
+    let mut warnings = class_warnings(&first, &classes, known)?;
     let unused = names.iter().filter(|name| !chosen.contains(name));
     let unused: Vec<_> = unused
         .filter(|name| has_images(&root.join(name)))
@@ -190,7 +191,7 @@ pub(super) fn open_classes(root: &Path, known: &HashSet<String>) -> Result<Image
     }
     let parts = [Some(Part::Folder(root.into())), None, None];
     Ok(ImageData {
-        warnings: doubts(root, &classes, known)?,
+        warnings: class_warnings(root, &classes, known)?,
         ..ImageData::new(root, classes.into(), parts)
     })
 }
@@ -203,7 +204,7 @@ pub(super) fn are_known_classes(root: &Path, names: &[String], known: &HashSet<S
 }
 
 /// Warnings about taking the folders of `root` for `classes`, or an error if they are hardly those.
-fn doubts(root: &Path, classes: &[String], known: &HashSet<String>) -> Result<Vec<String>> {
+fn class_warnings(root: &Path, classes: &[String], known: &HashSet<String>) -> Result<Vec<String>> {
     let (shown, mut warnings) = (root.display(), Vec::new());
     match loose_images(root) {
         0 => {}
@@ -224,7 +225,7 @@ fn doubts(root: &Path, classes: &[String], known: &HashSet<String>) -> Result<Ve
         some_names(&shared)
     );
     let names_a_split = classes.iter().chain(&shared).any(|name| {
-        split_named(name).is_some_and(|(_, sureness)| sureness != IN_A_PHRASE || classes.len() < 8)
+        split_named(name).is_some_and(|(_, priority)| priority != IN_A_PHRASE || classes.len() < 8)
     });
     if names_a_split || shared.len() > classes.len() {
         let help = format!(

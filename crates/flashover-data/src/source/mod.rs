@@ -213,9 +213,9 @@ impl ImageData {
     /// Holds `share` of each class out of the training split to validate, unless there is a
     /// validation split already. CIFAR and IDX files stay as they are.
     ///
-    /// It takes the files whose relative paths hash lowest, so it does not depend on a seed, and
-    /// an added file moves at most one other. Identical files stay on one side, as a table's groups do. With a share of 0
-    /// there is no validation split.
+    /// It takes the files whose relative paths hash lowest, so it does not depend on a seed, and an
+    /// added file moves at most one other. Identical files stay on one side, as a table's groups
+    /// do. With a share of 0 there is no validation split.
     pub fn hold_out(mut self, share: f64) -> Result<Self> {
         if !(0.0..1.0).contains(&share) {
             let cause = format!("the validation share must be from 0 to below 1, not {share}");

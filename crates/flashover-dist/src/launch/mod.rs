@@ -16,8 +16,8 @@ pub(crate) use children::Children;
 pub(crate) use launcher::{Launcher, Place};
 pub(crate) use variables::Variables;
 
-const MOST_PROCESSES: usize = 16384;
-const MOST_STARTED_HERE: usize = 256;
+const MAX_PROCESSES: usize = 16384;
+const MAX_STARTED_HERE: usize = 256;
 const DEFAULT_PORT: u16 = 12910;
 
 /// How this process came to be a rank.
@@ -87,9 +87,9 @@ impl Launch {
     }
 
     fn parent(world_size: usize) -> Result<Self> {
-        if world_size > MOST_STARTED_HERE {
+        if world_size > MAX_STARTED_HERE {
             return Err(Error::bad_input(format!(
-                "--world-size {world_size} without --rank would start more than {MOST_STARTED_HERE} processes on this host\n  help: give each process its --rank, or use a launcher"
+                "--world-size {world_size} without --rank would start more than {MAX_STARTED_HERE} processes on this host\n  help: give each process its --rank, or use a launcher"
             )));
         }
         let place = Place {
@@ -106,8 +106,8 @@ impl Launch {
     fn check(&self) -> Result<()> {
         let (rank, world_size) = (self.place.rank, self.place.world_size);
         let problem = match (self.place.local_rank, self.place.local_size) {
-            _ if !(1..=MOST_PROCESSES).contains(&world_size) => {
-                format!("the world size is {world_size}, and must be from 1 to {MOST_PROCESSES}")
+            _ if !(1..=MAX_PROCESSES).contains(&world_size) => {
+                format!("the world size is {world_size}, and must be from 1 to {MAX_PROCESSES}")
             }
             _ if rank >= world_size => format!(
                 "there is no rank {rank} in a world of {world_size}\n  help: ranks count from 0"

@@ -1,4 +1,4 @@
-//! The built-in rendezvous: every rank calls on rank 0 over TCP.
+//! The built-in rendezvous: rank 0 is a TCP server, and every other rank a client.
 //!
 //! 1. Rank 0 greets each caller with its job's name. So nothing is sent to another program that
 //!    has the port, and another job's rank hangs up.
@@ -6,9 +6,9 @@
 //! 3. Once all have, rank 0 admits them or gives each the reason why not.
 //! 4. Each sends its listening address, and receives all.
 
-mod guest;
-mod host;
-mod lobby;
+mod acceptor;
+mod client;
+mod server;
 mod wire;
 
 use std::fs::File;
@@ -21,32 +21,34 @@ use serde::{Deserialize, Serialize};
 
 use crate::url::Endpoint;
 use crate::{Error, Result};
-pub(crate) use guest::Guest;
-pub(crate) use host::Host;
-pub(crate) use lobby::Lobby;
+pub(crate) use acceptor::Acceptor;
+pub(crate) use client::Client;
+pub(crate) use server::Server;
 pub(crate) use wire::Wire;
 
-/// Between two looks at a socket or file.
-pub(crate) const PAUSE: Duration = Duration::from_millis(10);
+/// How often a socket or a file is polled.
+pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 /// How the others find rank 0.
-pub(crate) enum Venue {
+pub(crate) enum Location {
     /// It started them, and listened at this port on loopback before that.
     Parent(u16),
     Port(Endpoint),
-    /// It leaves a [`Notice`] in a file. With the path come this host's name and chosen address.
+    /// It writes its [`ServerAddress`] to a file. With the path come this host's name and chosen
+    /// address.
     File(PathBuf, String, Option<IpAddr>),
 }
 
-/// What a rendezvous file holds. One that an earlier job left names a meeting that is over.
+/// What a rendezvous file holds. `meeting` is a unique id, which exposes a stale file from an
+/// earlier job.
 #[derive(Serialize, Deserialize)]
-struct Notice {
+struct ServerAddress {
     host: String,
     port: u16,
     meeting: String,
 }
 
-impl Notice {
+impl ServerAddress {
     fn read(path: &Path) -> Option<Self> {
         let file = path.is_file().then(|| File::open(path))?.ok()?;
         serde_json::from_reader(BufReader::new(file.take(4096))).ok()
@@ -66,7 +68,7 @@ struct Introduction {
 }
 
 #[derive(Serialize, Deserialize)]
-enum Verdict {
+enum Admission {
     /// With rank 0's address as other hosts reach it.
     Admitted(IpAddr),
     BadInput(String),

@@ -10,8 +10,8 @@ use serde::de::DeserializeOwned;
 /// Before each message and its length. The last byte is the protocol's version.
 const MAGIC: [u8; 4] = *b"FLO1";
 const HEADER: usize = MAGIC.len() + size_of::<u32>();
-/// Of the messages that are not addresses.
-const LONGEST_NOTE: usize = 1 << 16;
+/// The limit on every message but the addresses.
+const MAX_JSON_BYTES: usize = 1 << 16;
 
 pub(crate) struct Wire {
     stream: TcpStream,
@@ -43,19 +43,19 @@ impl Wire {
         (self.stream).write_all(&[&MAGIC, &length.to_le_bytes(), message].concat())
     }
 
-    pub(crate) fn send_note(&mut self, note: &impl Serialize) -> io::Result<()> {
+    pub(crate) fn send_json(&mut self, note: &impl Serialize) -> io::Result<()> {
         self.send(&serde_json::to_vec(note)?)
     }
 
     /// The next message if all of it has come. It never waits, and holds only what was sent.
-    pub(crate) fn poll(&mut self, longest: usize) -> io::Result<Option<Vec<u8>>> {
+    pub(crate) fn poll(&mut self, limit: usize) -> io::Result<Option<Vec<u8>>> {
         self.stream.set_nonblocking(true)?;
         loop {
             let wanted = match self.received.first_chunk::<HEADER>() {
                 None => HEADER,
                 Some(&[ref magic @ .., a, b, c, d]) => {
                     let length = u32::from_le_bytes([a, b, c, d]) as usize;
-                    if *magic != MAGIC || length > longest {
+                    if *magic != MAGIC || length > limit {
                         let cause = "another program is at the other end";
                         return Err(io::Error::new(ErrorKind::InvalidData, cause));
                     }
@@ -77,8 +77,8 @@ impl Wire {
         }
     }
 
-    pub(crate) fn poll_note<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
-        let note = self.poll(LONGEST_NOTE)?;
+    pub(crate) fn poll_json<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
+        let note = self.poll(MAX_JSON_BYTES)?;
         Ok(note.map(|note| serde_json::from_slice(&note)).transpose()?)
     }
 }

@@ -17,7 +17,7 @@ use super::node::Node;
 use super::tree::Tree;
 use crate::connect::Listener;
 use crate::launch::unique_name;
-use crate::meeting::{Lobby, PAUSE, Wire};
+use crate::meeting::{Acceptor, POLL_INTERVAL, Wire};
 use crate::{Backend, Collective, Error, Result, Seat};
 
 /// What a rank publishes at the rendezvous.
@@ -36,7 +36,7 @@ struct Hello {
 }
 
 pub(crate) struct TreeListener {
-    lobby: Lobby,
+    acceptor: Acceptor,
     token: String,
 }
 
@@ -44,18 +44,18 @@ impl Listener for TreeListener {
     const BACKEND: Backend = Backend::Nccl;
 
     fn open(address: IpAddr, seat: &Seat<'_>) -> Result<Self> {
-        let lobby = Lobby::open((address, 0).into()).map_err(|cause| {
+        let acceptor = Acceptor::open((address, 0).into()).map_err(|cause| {
             Error::failure(format!(
                 "rank {} cannot listen at {address}: {cause}\n  help: set GLOO_SOCKET_IFNAME to an interface that reaches the other hosts",
                 seat.rank
             ))
         })?;
         let token = unique_name();
-        Ok(Self { lobby, token })
+        Ok(Self { acceptor, token })
     }
 
     fn address(&self) -> Result<Vec<u8>> {
-        let (socket, token) = (self.lobby.address, self.token.clone());
+        let (socket, token) = (self.acceptor.address, self.token.clone());
         Ok(serde_json::to_vec(&PeerAddress { socket, token }).expect("it is plain data"))
     }
 
@@ -81,8 +81,8 @@ impl TreeListener {
     ) -> Result<BTreeMap<usize, Wire>> {
         let mut incoming = BTreeMap::new();
         loop {
-            self.lobby.accept(seat, |_| Ok(()))?;
-            while let Some((Hello { rank, token }, wire)) = self.lobby.next_note() {
+            self.acceptor.accept(seat, |_| Ok(()))?;
+            while let Some((Hello { rank, token }, wire)) = self.acceptor.next_message() {
                 if token == self.token && outgoing.contains_key(&rank) {
                     incoming.entry(rank).or_insert(wire);
                 }
@@ -95,19 +95,19 @@ impl TreeListener {
                 wire.poll(0).map_err(|_| Error::left(peer))?;
             }
             seat.keep_waiting(&format!("rank {missing} to connect"))?;
-            thread::sleep(PAUSE);
+            thread::sleep(POLL_INTERVAL);
         }
     }
 }
 
-/// The system takes the call before `peer` answers it, so all ranks can call first.
+/// The kernel completes the connection before `peer` accepts it, so all ranks can connect first.
 fn call(seat: &Seat<'_>, peer: usize, address: &[u8]) -> Result<Wire> {
     let PeerAddress { socket, token } =
         serde_json::from_slice(address).map_err(|_| Error::lost_address(peer))?;
     let rank = seat.rank;
     let wire = TcpStream::connect_timeout(&socket, seat.timeout).and_then(|stream| {
         let mut wire = Wire::new(stream, seat.timeout)?;
-        wire.send_note(&Hello { rank, token }).map(|()| wire)
+        wire.send_json(&Hello { rank, token }).map(|()| wire)
     });
     wire.map_err(|cause| Error::unreachable(peer, format_args!("{cause} at {socket}")))
 }

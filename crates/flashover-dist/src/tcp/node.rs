@@ -19,7 +19,7 @@ use super::sender::Sender;
 use super::tree::Tree;
 use crate::{Error, Result, Seat, lock};
 
-const LONGEST_HEARTBEAT: Duration = Duration::from_secs(1);
+const MAX_HEARTBEAT: Duration = Duration::from_secs(1);
 
 /// What a process's channels share.
 pub(super) struct Node {
@@ -109,7 +109,7 @@ impl Node {
     /// Meanwhile it tells the other neighbours that it waits, which renews their timeouts. So only
     /// the neighbours of a silent rank time out, and everyone learns its name from them.
     pub(super) fn receive(&self, peer: usize, tag: u32) -> Result<Frame> {
-        let heartbeat = LONGEST_HEARTBEAT.min(self.timeout / 4);
+        let heartbeat = MAX_HEARTBEAT.min(self.timeout / 4);
         let (mut heard, mut told) = (Instant::now(), Instant::now());
         let mut state = lock(&self.state);
         loop {

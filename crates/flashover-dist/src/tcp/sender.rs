@@ -11,7 +11,7 @@ use super::frame::Header;
 use crate::{Error, lock};
 
 /// How long closing waits for a write under way, and then for its own. The neighbour may be frozen.
-const PATIENCE_MS: u64 = 100;
+const CLOSE_TIMEOUT_MS: u64 = 100;
 
 pub(super) struct Sender {
     stream: TcpStream,
@@ -44,12 +44,12 @@ impl Sender {
     pub(super) fn close(&self, reason: &Error) {
         self.is_closing.store(true, Ordering::Relaxed);
         self.closed.call_once(|| {
-            let turn = (0..PATIENCE_MS).find_map(|_| {
+            let turn = (0..CLOSE_TIMEOUT_MS).find_map(|_| {
                 let pause = |_: &_| thread::sleep(Duration::from_millis(1));
                 self.turn.try_lock().inspect_err(pause).ok()
             });
-            let patience = Some(Duration::from_millis(PATIENCE_MS));
-            if turn.is_some() && self.stream.set_write_timeout(patience).is_ok() {
+            let timeout = Some(Duration::from_millis(CLOSE_TIMEOUT_MS));
+            if turn.is_some() && self.stream.set_write_timeout(timeout).is_ok() {
                 let frame = Header::Failure.encode(reason.to_string().as_bytes());
                 let _ = (&self.stream).write_all(&frame);
             }

@@ -50,7 +50,7 @@ impl BestCheckpoint {
         self
     }
 
-    /// Weighs only the run's first validation against its final one, which wins unless it is worse
+    /// Compares only the run's first validation with its final one, which wins unless it is worse
     /// by more than `margin`.
     ///
     /// On little validation data, the best of many epochs is mostly the luckiest. Use it with

@@ -20,7 +20,7 @@ pub(super) struct Arguments {
     pub options: Vec<(String, Vec<OsString>)>,
     pub operands: Vec<OsString>,
     /// The options that only Lightning has, and those that name one of its classes.
-    pub lightnings: Vec<Entry>,
+    pub to_translate: Vec<Entry>,
 }
 
 pub(super) fn read(known: &Declarations, words: &[OsString]) -> Result<Arguments, UsageError> {
@@ -41,7 +41,7 @@ pub(super) fn read(known: &Declarations, words: &[OsString]) -> Result<Arguments
     let operands = Arg::new(OPERANDS)
         .value_parser(value_parser!(OsString))
         .action(ArgAction::Append);
-    let (plain, lightnings) = respell(known, words)?;
+    let (plain, to_translate) = respell(known, words)?;
     let mut matches = Command::new("read")
         .no_binary_name(true)
         .disable_help_flag(true)
@@ -62,7 +62,7 @@ pub(super) fn read(known: &Declarations, words: &[OsString]) -> Result<Arguments
     Ok(Arguments {
         options: options.collect(),
         operands,
-        lightnings,
+        to_translate,
     })
 }
 
@@ -71,7 +71,7 @@ fn respell(
     known: &Declarations,
     words: &[OsString],
 ) -> Result<(Vec<OsString>, Vec<Entry>), UsageError> {
-    let (mut plain, mut lightnings) = (Vec::new(), Vec::new());
+    let (mut plain, mut to_translate) = (Vec::new(), Vec::new());
     let mut words = words.iter().peekable();
     while let Some(word) = words.next() {
         let raw = clap_lex::RawArgs::new([word]);
@@ -89,10 +89,10 @@ fn respell(
         let mut entry = Entry::new(name.trim_end_matches('+').into(), None, None);
         let text = attached.or(words.peek().map(|it| it.as_os_str()));
         if let Some(text) = text.and_then(OsStr::to_str)
-            && lightning::is_lightnings(known, &entry.name, text)
+            && lightning::needs_translation(known, &entry.name, text)
         {
             entry.values = (text != "null").then(|| vec![text.into()]);
-            lightnings.push(entry);
+            to_translate.push(entry);
             words.next_if(|_| attached.is_none());
             continue;
         }
@@ -117,7 +117,7 @@ fn respell(
             plain.push(assignment(option, number));
         }
     }
-    Ok((plain, lightnings))
+    Ok((plain, to_translate))
 }
 
 pub(super) fn assignment(option: &Declaration, value: &OsStr) -> OsString {

@@ -177,7 +177,7 @@ impl CommandLine {
                 yaml::read(&keys, Path::new(&file))?,
             )?);
         }
-        all.extend(translate(&keys, name, read.lightnings)?);
+        all.extend(translate(&keys, name, read.to_translate)?);
         let nulls = nulls.into_iter().map(|(key, _)| (key, None));
         let typed = given.into_iter().map(|(key, values)| (key, Some(values)));
         all.extend(nulls.chain(typed).map(|(key, values)| Given {

@@ -8,7 +8,7 @@ use super::UsageError;
 use super::declaration::{Declarations, is_section};
 
 /// The faults of one file that an error lists.
-const MOST_FAULTS: usize = 30;
+const MAX_FAULTS: usize = 30;
 
 /// Checked values by their options' keys.
 pub(super) type Values = HashMap<String, Vec<OsString>>;
@@ -113,12 +113,11 @@ pub(super) fn check(
     if !faults.is_empty() {
         let mut lines: Vec<_> = faults
             .iter()
-            .take(MOST_FAULTS)
+            .take(MAX_FAULTS)
             .map(UsageError::to_string)
             .collect();
         lines.extend(
-            (faults.len() > MOST_FAULTS)
-                .then(|| format!("and {} more", faults.len() - MOST_FAULTS)),
+            (faults.len() > MAX_FAULTS).then(|| format!("and {} more", faults.len() - MAX_FAULTS)),
         );
         return Err(UsageError::new(lines.join("\n")));
     }

@@ -6,7 +6,7 @@ use super::{Machine, Settings, yaml};
 use crate::run_folder::{CONFIG, RunFolder};
 use crate::{Result, Resume};
 
-/// It is chosen and locked like a run's, for as long as this lives.
+/// A folder that is chosen like a run's, and locked for as long as this lives.
 #[derive(Debug)]
 pub struct ParentFolder {
     /// The same on every rank.
@@ -22,7 +22,11 @@ impl ParentFolder {
         let open = || RunFolder::open(&root, settings.path("out").as_deref(), &Resume::No);
         let folder = machine.is_first().then(open).transpose()?;
         if let Some(folder) = folder.as_ref().filter(|_| is_new) {
-            folder.keep_file(CONFIG, &yaml::write(settings.run_config()), yaml::is_a_runs)?;
+            folder.keep_file(
+                CONFIG,
+                &yaml::write(settings.run_config()),
+                yaml::is_run_config,
+            )?;
         }
         let own = folder.as_ref().map(|it| it.path.display().to_string());
         let told = machine.processes().follow(own)?;

@@ -1,4 +1,4 @@
-//! What a run records of its settings, and what a resumed run takes back.
+//! Which settings a run records, and which a resumed run restores.
 
 use std::path::PathBuf;
 
@@ -13,11 +13,12 @@ use crate::{Checkpoint, Result, Resume};
 /// The key of the settings in a checkpoint's metadata.
 pub(crate) const CONFIG_KEY: &str = "config";
 
-/// Beside the options in a checkpoint's settings.
+/// The key of the device's kind, such as `cuda`, in a checkpoint's settings.
 const DEVICE_KIND: &str = "device_kind";
 
-/// They say where one launch runs. Without them, a stored config starts a new run.
-const PLACES: [&str; 7] = [
+/// Options that say where one launch runs. They are not stored, so a stored config starts a new
+/// run.
+const LAUNCH_KEYS: [&str; 7] = [
     "out",
     "default_root_dir",
     "resume",
@@ -27,8 +28,8 @@ const PLACES: [&str; 7] = [
     "rank",
 ];
 
-/// Like the places, they may differ between the hosts of one run.
-const OF_A_HOST: [&str; 10] = [
+/// Further options that may differ between the hosts of one run.
+const PER_HOST_KEYS: [&str; 10] = [
     "path",
     "images",
     "weights",
@@ -41,11 +42,11 @@ const OF_A_HOST: [&str; 10] = [
     "dist_timeout",
 ];
 
-/// They pause one launch; a resumed run that took them back would stop at once.
-const PAUSES: [&str; 2] = ["max_steps", "max_time"];
+/// Limits on one launch. A resumed run that restored them would stop at once.
+const LIMIT_KEYS: [&str; 2] = ["max_steps", "max_time"];
 
-/// They watch one launch, and not whatever later uses its checkpoints.
-const WATCHERS: [&str; 3] = ["profiler", "trace", "prof"];
+/// Profiling applies to one launch, and not to later uses of its checkpoints.
+const PROFILER_KEYS: [&str; 3] = ["profiler", "trace", "prof"];
 
 /// Short enough to type again, and for every reader of JSON to hold exactly.
 fn draw_seed() -> u64 {
@@ -117,20 +118,28 @@ impl Settings {
 
     /// Refuses settings that differ between `processes`, and gives them one seed if they have none.
     pub(super) fn agree(&mut self, processes: &Ranks) -> Result<()> {
-        processes.require_same(self.without(&[&PLACES[..], &OF_A_HOST].concat()))?;
+        processes.require_same(self.without(&[&LAUNCH_KEYS[..], &PER_HOST_KEYS].concat()))?;
         let seed = processes.follow(draw_seed())?;
         Ok(self.fall_back_on(&serde_json::json!({ "seed": seed }))?)
     }
 
     /// What a run folder's `config.yaml` holds.
     pub(super) fn run_config(&self) -> Value {
-        self.without(&PLACES)
+        self.without(&LAUNCH_KEYS)
     }
 
-    /// What a resumed run takes back.
+    /// The settings that a checkpoint stores, and a resumed run restores.
     #[doc(hidden)]
     pub fn checkpoint_config(&self) -> Value {
-        let mut config = self.without(&[&PLACES[..], &PAUSES, &WATCHERS, &["num_nodes"]].concat());
+        let mut config = self.without(
+            &[
+                &LAUNCH_KEYS[..],
+                &LIMIT_KEYS,
+                &PROFILER_KEYS,
+                &["num_nodes"],
+            ]
+            .concat(),
+        );
         if let Some(kind) = &self.device_kind {
             config[DEVICE_KIND] = kind.as_str().into();
         }

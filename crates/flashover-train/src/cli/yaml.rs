@@ -30,7 +30,7 @@ pub(crate) fn write(settings: serde_json::Value) -> String {
 
 /// Whether `text` is a run's config just as a launch wrote it. One that a user has written, printed
 /// or commented is not.
-pub(crate) fn is_a_runs(text: &str) -> bool {
+pub(crate) fn is_run_config(text: &str) -> bool {
     let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
     let keys = serde_saphyr::from_str_with_options::<serde_json::Map<_, _>>(text, options);
     keys.is_ok_and(|mut keys| {
@@ -52,9 +52,9 @@ pub(super) fn read(known: &Declarations, path: &Path) -> Result<Vec<Entry>, Usag
         let is_path = known
             .find(&entry.name)
             .is_some_and(|it| it.option.holds::<PathBuf>());
-        let is_a_slip =
+        let is_mistyped =
             |text: &String| text.contains(char::is_control) && !Path::new(text).exists();
-        if is_path && entry.values.iter().flatten().any(is_a_slip) {
+        if is_path && entry.values.iter().flatten().any(is_mistyped) {
             let error = UsageError::new(format!("{} has a control character", entry.label()));
             return Err(error.help("double quotes turn \\n and \\t into these; use single quotes"));
         }

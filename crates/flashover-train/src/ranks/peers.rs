@@ -41,7 +41,8 @@ impl Peers for Channels {
 }
 
 impl Ranks {
-    /// What training steps enter, unless this rank is alone. `nccl` is its card and the timeout.
+    /// The data-parallel context of this rank's steps, or `None` if it is alone. `nccl` is its card
+    /// and the timeout.
     pub fn replica(
         &self,
         strategy: &Arc<dyn Strategy>,

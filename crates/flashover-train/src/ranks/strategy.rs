@@ -27,9 +27,9 @@ pub trait Strategy: Debug + Send + Sync {
         25 * VALUES_IN_A_MEBIBYTE
     }
 
-    /// Whether [`reduce`](Self::reduce) is only a way to sum (it is not). If so, NCCL sums between
-    /// CUDA cards in its place. And weights
-    /// that differ between ranks at an epoch's end are replaced with rank 0's, with a warning.
+    /// Whether [`reduce`](Self::reduce) is a plain sum (false by default). If so, NCCL replaces it
+    /// between CUDA cards, and weights that differ between ranks at an epoch's end are replaced
+    /// with rank 0's, with a warning.
     fn only_sums(&self) -> bool {
         false
     }
@@ -68,7 +68,8 @@ impl DataParallel {
         Self { bucket_mib, ..self }
     }
 
-    /// Whether gradients travel and are summed in `bf16`, which halves their bytes. NCCL does not.
+    /// Whether gradients are sent and summed in `bf16`, which halves their bytes. Sums through NCCL
+    /// ignore it.
     pub fn bf16(self, in_bf16: bool) -> Self {
         Self { in_bf16, ..self }
     }

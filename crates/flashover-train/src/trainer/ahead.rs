@@ -10,7 +10,7 @@ use flashover_profile::Helper;
 use super::erased::{Batch, Batches};
 use crate::Result;
 
-/// The way to hand a thread its next work.
+/// The job queue of a worker thread.
 type Worker = Sender<Box<dyn FnOnce() + Send>>;
 
 /// Threads that wait for another pass. Burn gives each thread that uses a GPU a stream with pools
@@ -37,20 +37,20 @@ pub(super) fn ahead(mut batches: Batches) -> Batches {
     let job = move || drop(report.send(panic::catch_unwind(AssertUnwindSafe(draw))));
     let worker = idle().pop().unwrap_or_else(start_worker);
     (worker.send(Box::new(job))).expect("a worker outlives its jobs");
-    Box::new(Ahead(Some(Pass {
+    Box::new(Ahead(Some(Prefetch {
         receiver,
         outcome,
         worker,
     })))
 }
 
-struct Pass {
+struct Prefetch {
     receiver: Receiver<Result<Batch>>,
     outcome: Receiver<thread::Result<()>>,
     worker: Worker,
 }
 
-struct Ahead(Option<Pass>);
+struct Ahead(Option<Prefetch>);
 
 impl Ahead {
     fn finish(&mut self) -> thread::Result<()> {

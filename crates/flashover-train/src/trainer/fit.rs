@@ -15,7 +15,7 @@ use flashover_profile::span;
 use super::erased::{AnyLoader, Batches};
 use super::plan::Plan;
 use super::run::{Draws, Run};
-use super::saving::Pace;
+use super::saving::Durations;
 use super::{Settings, StopReason};
 use crate::checkpoint::Position;
 use crate::cli::yaml;
@@ -45,7 +45,7 @@ pub(super) struct Fit<'a> {
     pub unsaved: bool,
     pub saved_at: Instant,
     pub has_last: bool,
-    pub pace: Pace,
+    pub durations: Durations,
     pub val_loaders: &'a [Box<dyn AnyLoader>],
     started: Instant,
     /// Where a launch of a given number of steps pauses.
@@ -85,7 +85,7 @@ impl<'a> Fit<'a> {
             unsaved: true,
             saved_at: Instant::now(),
             has_last: false,
-            pace: Pace::default(),
+            durations: Durations::default(),
             val_loaders,
             started: Instant::now(),
             last_step: None,
@@ -111,7 +111,7 @@ impl<'a> Fit<'a> {
             }
             if let Some(config) = self.settings.config.clone() {
                 let text = yaml::write(self.with_choices(config));
-                folder.keep_file(CONFIG, &text, yaml::is_a_runs)?;
+                folder.keep_file(CONFIG, &text, yaml::is_run_config)?;
             }
             if self.run.shared.sets_best_aside && self.settings.checkpoints {
                 folder.set_best_aside(self.position.step)?;
@@ -158,7 +158,7 @@ impl<'a> Fit<'a> {
         let mut loading: Option<Batches> = None;
         loop {
             if self.position.unsettled {
-                self.settle()?;
+                self.finish_step()?;
             }
             if let Some(reason) = self.stop_reason()? {
                 return Ok(reason);
@@ -226,19 +226,20 @@ impl<'a> Fit<'a> {
     }
 
     /// Does what follows a step. A signal during the validation leaves it all for the next launch.
-    fn settle(&mut self) -> Result<()> {
+    fn finish_step(&mut self) -> Result<()> {
         let ends_epoch = self.plan.batches_left(&self.position) == 0;
         let step = self.position.step;
-        // The first weights. After a signal, the task may not have finished preparing them.
-        let is_opening = step == 0 && self.settings.validate_first;
-        if is_opening && let [true] = self.run.ranks().any([signals::received().is_some()])? {
+        // The initial weights are validated, unless a signal may have interrupted the task's
+        // preparing them.
+        let is_initial = step == 0 && self.settings.validate_first;
+        if is_initial && let [true] = self.run.ranks().any([signals::received().is_some()])? {
             return Ok(());
         }
         let validates =
-            (is_opening || self.is_validation_due(ends_epoch)) && !self.val_loaders.is_empty();
+            (is_initial || self.is_validation_due(ends_epoch)) && !self.val_loaders.is_empty();
         self.run.shared.is_final = self.plan.is_done(&self.position);
         let (mut saves_before, mut saves_after) = (false, false);
-        if ends_epoch || validates || is_opening {
+        if ends_epoch || validates || is_initial {
             self.read_logs()?;
             [saves_before, saves_after] = self.saves_due(validates)?;
         }
@@ -249,7 +250,7 @@ impl<'a> Fit<'a> {
             if !self.validate()? {
                 return Ok(());
             }
-            self.position.validated_in_epoch = !is_opening;
+            self.position.validated_in_epoch = !is_initial;
         }
         (self.sound, self.unsaved) = (false, true);
         if ends_epoch || validates {
@@ -298,8 +299,8 @@ impl<'a> Fit<'a> {
         let limit = self.settings.val_batches;
         let evaluated = self.run.evaluate(Stage::Validate, self.val_loaders, limit);
         // All of it counts as validation, whatever its steps have added.
-        self.pace.validating = started.elapsed();
-        times.validation += self.pace.validating;
+        self.durations.validating = started.elapsed();
+        times.validation += self.durations.validating;
         self.run.times = times;
         Ok(evaluated?.is_some())
     }

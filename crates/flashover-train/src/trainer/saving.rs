@@ -19,13 +19,14 @@ use crate::{Callback, Checkpoint, Result, bad_input};
 
 /// A smaller checkpoint costs too little to be worth putting off.
 const LARGE_BYTES: usize = 16 << 20;
-/// Epochs put off a large one until they have trained for this many times the last save.
+/// A large one is saved at an epoch's end only after training for this many times as long as the
+/// last save took.
 const TRAINING_PER_SAVE: u32 = 400;
 
 /// How long the latest save and validation took.
 #[derive(Default)]
-pub(super) struct Pace {
-    /// That of a large checkpoint. Only rank 0 has one.
+pub(super) struct Durations {
+    /// Set only for a large checkpoint, and only on rank 0.
     saving: Option<Duration>,
     pub validating: Duration,
 }
@@ -33,9 +34,9 @@ pub(super) struct Pace {
 impl Fit<'_> {
     /// At the end of an epoch or at a validation, whether to save `last` before it and after it.
     pub fn saves_due(&self, validates: bool) -> Result<[bool; 2]> {
-        let waits = self.pace.saving.map_or([false; 2], |saving| {
+        let waits = self.durations.saving.map_or([false; 2], |saving| {
             let is_soon = self.saved_at.elapsed() < saving * TRAINING_PER_SAVE;
-            [is_soon || self.pace.validating < saving * 10, is_soon]
+            [is_soon || self.durations.validating < saving * 10, is_soon]
         });
         let [before, after] = self.run.ranks().any(waits)?.map(|waits| !waits);
         // A run's first checkpoint is `last`, so that a folder without it has nothing to lose.
@@ -101,7 +102,7 @@ impl Fit<'_> {
             let paths = names.iter().map(|name| folder.checkpoint(name));
             file.write_each(&paths.collect::<Result<Vec<_>>>()?)?;
             let bytes: usize = file.iter().map(|(_, data)| data.as_bytes().len()).sum();
-            self.pace.saving = (bytes >= LARGE_BYTES).then(|| started.elapsed());
+            self.durations.saving = (bytes >= LARGE_BYTES).then(|| started.elapsed());
             self.sound = true;
             self.run.times.saving += started.elapsed();
         }

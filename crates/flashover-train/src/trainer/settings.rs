@@ -163,7 +163,7 @@ impl Default for Settings {
 /// The length of a run that sets no limit, as in Lightning.
 pub(super) const DEFAULT_EPOCHS: usize = 1000;
 
-const MOST_REPLICAS: usize = 256;
+const MAX_REPLICAS: usize = 256;
 
 impl Settings {
     /// Refuses values that are out of range, and fills in those that follow from others.
@@ -218,8 +218,8 @@ impl Settings {
     fn resolve_devices(&mut self) -> Result<()> {
         let count = self.cpu_replicas.max(self.devices.len());
         require!(
-            count <= MOST_REPLICAS,
-            "a process runs at most {MOST_REPLICAS} replicas, not {count}"
+            count <= MAX_REPLICAS,
+            "a process runs at most {MAX_REPLICAS} replicas, not {count}"
         );
         if self.devices.is_empty() {
             require!(

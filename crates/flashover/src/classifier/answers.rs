@@ -1,4 +1,4 @@
-//! What a model has made of each image of an evaluation.
+//! A model's prediction for each image of an evaluation, beside its label.
 
 use burn::prelude::*;
 use flashover_data::PixelBatch;
@@ -8,7 +8,7 @@ use super::{ImageClassifier, accuracy, labels};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Answer {
-    /// The image's place among those of its loader.
+    /// The image's index in its loader.
     pub index: usize,
     /// Its label, or its tags.
     pub classes: Vec<usize>,
@@ -43,7 +43,7 @@ impl ImageClassifier {
 }
 
 impl Answer {
-    /// Those in the `outputs` of all ranks, in the images' order. Every rank must call it.
+    /// Gathers the answers in the `outputs` of all ranks, sorted by image. Every rank must call it.
     pub fn gather(outputs: &[Vec<Output>], step: &Step) -> Result<Vec<Self>> {
         let mut own = Vec::new();
         for output in outputs.iter().flatten() {

@@ -10,14 +10,14 @@ use flashover_train::{Checkpoint, Result, bad_input};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::history::{History, OldRun, RECORD_KEY};
+use super::history::{Format1Run, History, RECORD_KEY};
 use crate::cli::warn;
 
 /// The key of an export's format in its metadata.
 const VERSION_KEY: &str = "flashover_export";
 /// Format 1 lacks the decoding and the record of the data.
 const VERSION: &str = "2";
-/// Of the record in an export, whose header may have 100 MB.
+/// The limit on the data record in an export. A safetensors header may have 100 MB.
 const MAX_RECORD_BYTES: usize = 60_000_000;
 pub(crate) const MAX_CLASSES: usize = 1_000_000;
 pub(crate) const MAX_SIDE: usize = 8192;
@@ -36,13 +36,13 @@ pub struct ModelCard {
     pub classes: Vec<String>,
     /// How an image becomes the model's input.
     pub preprocessing: InputFormat,
-    /// Whether each logit says by itself if the image has a tag, in place of one softmax.
+    /// Whether each logit has its own sigmoid, so that an image can have several tags.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub multi_label: bool,
-    /// Those of the table that it was trained from.
+    /// The columns of the table that it was trained from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) columns: Option<ColumnNames>,
-    /// A hub model's, so that building it again takes no network.
+    /// A hub model's config, so that building it again needs no network.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) config: Option<serde_json::Value>,
     #[serde(skip)]
@@ -110,7 +110,7 @@ impl ModelCard {
         }
     }
 
-    /// Its architecture, at that one's own image size.
+    /// Looks up its architecture, which has its default image size and not the card's.
     pub fn find_architecture(&self) -> Result<Architecture> {
         match &self.config {
             Some(config) => {
@@ -134,7 +134,7 @@ impl ModelCard {
             // Format 1 has both only among the run's settings.
             card.preprocessing.decoding.ignore_exif |= config["ignore_exif"] == true;
             card.history =
-                OldRun::of(checkpoint, config).map_or(History::Unknown, History::Format1);
+                Format1Run::of(checkpoint, config).map_or(History::Unknown, History::Format1);
         }
         Some(card)
     }

@@ -1,4 +1,4 @@
-//! A classifier on a GPU, held against the same on the CPU.
+//! Comparing a classifier's results on a GPU with the CPU's.
 
 use burn::tensor::Device;
 use flashover_data::PixelBatch;
@@ -14,7 +14,7 @@ use super::ImageClassifier;
 const IMAGES: usize = 4;
 
 impl ImageClassifier {
-    /// Its logits on `device` or on this thread's card, and a whole step if it `trains`.
+    /// Compares its logits on `device` or on this thread's card, and a whole step if it `trains`.
     pub(crate) fn compare_with_cpu(&self, on: (&Device, Precision), trains: bool) -> Vec<Finding> {
         let (name, side) = (
             &self.card().architecture,
@@ -42,7 +42,7 @@ impl ImageClassifier {
         findings
     }
 
-    /// Itself, once any CUDA cards of `machine` have shown that they compute it rightly.
+    /// Fails unless each CUDA card of `machine` agrees with the CPU on this model.
     pub(crate) fn checked_on(self, machine: &Machine, trains: bool) -> Result<Self> {
         let (name, side) = (
             &self.card().architecture,

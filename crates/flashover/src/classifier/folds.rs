@@ -1,4 +1,4 @@
-//! `folds.json`, which makes a folder that of a cross-validation.
+//! `folds.json`, which marks the folder of a cross-validation.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -17,7 +17,7 @@ pub(crate) struct Folds {
     pub folds: usize,
     /// A hash of the images, their labels and their groups, from which the folds follow.
     pub data_id: String,
-    /// The settings that a later launch takes back.
+    /// The settings to resume with.
     pub config: Value,
     /// What `fit --json` has printed, once every fold is finished.
     pub result: Option<Value>,

@@ -42,8 +42,8 @@ impl HeadFit {
         self
     }
 
-    /// Leaves the features in `cache`, for training on the same images.
-    pub(crate) fn filling(self, cache: Option<Arc<FeatureCache>>) -> Self {
+    /// Also stores the features in `cache`, for training on the same images.
+    pub(crate) fn cache_features(self, cache: Option<Arc<FeatureCache>>) -> Self {
         Self { cache, ..self }
     }
 }
@@ -95,7 +95,7 @@ impl ImageClassifier {
         Ok(())
     }
 
-    /// Each rank reads its share, and the first gets them all. A signal leaves nothing.
+    /// Each rank computes its shard, and rank 0 gathers them all. `None` if a signal interrupts it.
     fn gather_features(&self, fit: &HeadFit, step: &Step) -> Result<Option<Vec<Row>>> {
         let device = step.device().clone().without_autodiff();
         let pass = Pass::evaluation().shard(step.rank(), step.world_size());
@@ -104,7 +104,9 @@ impl ImageClassifier {
             let own = match batches.next().transpose()? {
                 _ if step.is_interrupted() => Message::Interrupted,
                 None => Message::Done,
-                Some(loaded) => self.describe(&loaded.batch, fit.cache.as_deref(), &device)?,
+                Some(loaded) => {
+                    self.features_message(&loaded.batch, fit.cache.as_deref(), &device)?
+                }
             };
             let mut is_done = true;
             for message in step.gather_ranks(own)? {
@@ -126,7 +128,7 @@ impl ImageClassifier {
         }
     }
 
-    fn describe(
+    fn features_message(
         &self,
         batch: &PixelBatch,
         cache: Option<&FeatureCache>,

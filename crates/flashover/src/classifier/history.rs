@@ -1,4 +1,4 @@
-//! What weights know of the images that they have seen.
+//! The record of the images that some weights were trained and validated on.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -18,12 +18,12 @@ pub(crate) enum History {
     Unknown,
     /// The bytes of a [`DataRecord`](flashover_data::DataRecord), which few commands need to parse.
     Recorded(Arc<[u8]>),
-    Format1(OldRun),
+    Format1(Format1Run),
 }
 
 /// What a checkpoint of format 1 has in place of a record.
 #[derive(Clone, PartialEq)]
-pub(crate) struct OldRun {
+pub(crate) struct Format1Run {
     pub path: PathBuf,
     pub val_split: f64,
     /// The images in a step, and the epochs and the steps that the run has finished.
@@ -32,7 +32,7 @@ pub(crate) struct OldRun {
     steps: f64,
 }
 
-impl OldRun {
+impl Format1Run {
     pub(super) fn of(checkpoint: &Checkpoint, config: &Value) -> Option<Self> {
         let number = |key: &str| {
             config[key]

@@ -40,7 +40,7 @@ pub(crate) use card::{MAX_CLASSES, MAX_SIDE};
 pub(crate) use features::FeatureCache;
 pub(crate) use folds::Folds;
 pub use head::HeadFit;
-pub(crate) use history::{History, OldRun};
+pub(crate) use history::{Format1Run, History};
 pub use predict::{Classifier, Guess, Prediction};
 pub use pretrained::{HubModel, Pretrained};
 pub(crate) use scores::{Kind, Scores, mean, wilson};
@@ -64,7 +64,7 @@ const UNFITTED_HEAD: &str = "unfitted_head";
 #[derive(Clone)]
 pub struct ImageClassifier {
     model: Model,
-    /// The further models of an ensemble, which only evaluates and predicts.
+    /// The other models of an ensemble, which only evaluates and predicts.
     others: Vec<Model>,
     setup: Setup,
 }
@@ -82,7 +82,7 @@ struct Setup {
     automatic_optimization: bool,
     /// The first stage of a fit, until it is done.
     head_fit: Option<HeadFit>,
-    /// For a frozen backbone, and images whose view does not change.
+    /// Cached features, for a frozen backbone and images that are not augmented.
     training_features: Option<Arc<FeatureCache>>,
     validation_features: Option<Arc<FeatureCache>>,
 }
@@ -200,7 +200,7 @@ impl ImageClassifier {
 
     fn step_logits(&self, batch: &PixelBatch, step: &Step) -> Tensor<2> {
         let cache = self.setup.validation_features.as_deref();
-        (self.cached_logits(cache.filter(|_| self.has_one_view()), batch, step))
+        (self.cached_logits(cache.filter(|_| !self.uses_tta()), batch, step))
             .unwrap_or_else(|| self.classify(self.images(batch, step.device(), step.uploaded())))
     }
 

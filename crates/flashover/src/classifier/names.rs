@@ -23,9 +23,10 @@ const RENAMED: [(&str, &str); 6] = [
 ];
 
 /// No architecture's names have more parts.
-const MOST_PARTS: usize = 16;
+const MAX_PARTS: usize = 16;
 
-/// Gives each tensor today's name, without wrappers. Returns the old name for each new one.
+/// Renames each tensor to its current name, without wrappers. Returns the old name for each new
+/// one.
 pub(super) fn modernize(state: &mut StateDict) -> BTreeMap<String, String> {
     let names: Vec<String> = state.iter().map(|(name, _)| name.into()).collect();
     let mut old_names = BTreeMap::new();
@@ -79,9 +80,9 @@ pub(super) fn is_average(name: &str) -> bool {
 }
 
 /// Each way to cut `name` into a prefix, which is empty or ends in a dot, and a model's name.
-pub(super) fn cuts(name: &str) -> impl Iterator<Item = (&str, &str)> {
+pub(super) fn prefix_splits(name: &str) -> impl Iterator<Item = (&str, &str)> {
     let starts = name.rmatch_indices('.').map(|(dot, _)| dot + 1);
-    (starts.chain([0]).take(MOST_PARTS)).map(|start| name.split_at(start))
+    (starts.chain([0]).take(MAX_PARTS)).map(|start| name.split_at(start))
 }
 
 /// The copies of a model in a file, by their prefixes.
@@ -95,14 +96,14 @@ pub(super) struct Copies<'a> {
 pub(super) fn copies<'a>(state: &'a StateDict, wanted: &[String]) -> Copies<'a> {
     let known: HashSet<&str> = wanted.iter().map(String::as_str).collect();
     let mut counts = BTreeMap::<&str, usize>::new();
-    for (prefix, rest) in state.iter().flat_map(|(name, _)| cuts(name)) {
+    for (prefix, rest) in state.iter().flat_map(|(name, _)| prefix_splits(name)) {
         if known.contains(rest) {
             *counts.entry(prefix).or_default() += 1;
         }
     }
     // Every block of another architecture may have a `conv1.weight`.
     counts.retain(|_, count| 2 * *count > wanted.len());
-    let rank = |(prefix, count): (&&str, &usize)| (*count, standing(prefix));
+    let rank = |(prefix, count): (&&str, &usize)| (*count, priority(prefix));
     let top = counts.iter().map(rank).max();
     let best = counts.iter().filter(|&entry| Some(rank(entry)) == top);
     let mut best: Vec<_> = best.map(|(prefix, _)| *prefix).collect();
@@ -118,7 +119,7 @@ pub(super) fn copies<'a>(state: &'a StateDict, wanted: &[String]) -> Copies<'a> 
 
 /// An average comes first, as in timm and in our own checkpoints. Lightning keeps its average in
 /// `state_dict`, and the last weights beside it.
-fn standing(prefix: &str) -> (bool, bool) {
+fn priority(prefix: &str) -> (bool, bool) {
     (
         is_average(prefix),
         prefix.is_empty() || prefix.starts_with("state_dict."),

@@ -13,14 +13,15 @@ const DECAYS: [f64; 12] = [
     1e-1, 3e-2, 1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6, 1e-6, 3e-7,
 ];
 /// For examples that cannot be cross-validated, such as one of each class.
-const USUAL_DECAY: f64 = 1e-3;
+const DEFAULT_DECAY: f64 = 1e-3;
 const FOLDS: usize = 5;
 /// Folds are used until they hold this many examples, which is enough to tell the penalties apart.
 const ENOUGH_HELD_OUT: usize = 500;
-/// A signal is heeded after each round of so many iterations.
-const ROUND: usize = 10;
-const MOST_ROUNDS: usize = 50;
-/// A round that lowers the objective by less than this share has converged: roughly, or closely.
+/// Interruption and convergence are checked after each round.
+const ITERATIONS_PER_ROUND: usize = 10;
+const MAX_ROUNDS: usize = 50;
+/// The relative decrease in a round that counts as converged: for cross-validation, and for the
+/// final fit.
 const TOLERANCES: [f64; 2] = [1e-2, 1e-4];
 
 pub(super) struct Examples {
@@ -28,7 +29,7 @@ pub(super) struct Examples {
     pub features: Vec<f32>,
     /// Each example's label, or its tags.
     pub labels: Vec<Vec<usize>>,
-    /// For each class, what the loss of having it is multiplied by.
+    /// The loss weight of each class.
     pub weights: Vec<f32>,
     pub are_tags: bool,
 }
@@ -38,7 +39,7 @@ pub(super) struct Solution {
     pub weight: TensorData,
     pub bias: Option<TensorData>,
     pub decay: f64,
-    /// Those of the examples, without the penalty.
+    /// The training loss without the penalty, and the training logits.
     pub loss: f64,
     pub logits: Tensor<2>,
 }
@@ -60,48 +61,50 @@ struct Head {
 }
 
 /// Some of the examples.
-struct Part {
+struct Subset {
     features: Tensor<2>,
     /// The weights of their classes, and 0 for the others.
     targets: Tensor<2>,
     /// For tags, 1 for those that they lack.
-    lacking: Option<Tensor<2>>,
+    negatives: Option<Tensor<2>>,
 }
 
 impl Head {
-    fn logits(&self, part: &Part) -> Tensor<2> {
+    fn logits(&self, subset: &Subset) -> Tensor<2> {
         let bias = self.bias.as_ref().map(Param::val);
-        linear(part.features.clone(), self.weight.val(), bias)
+        linear(subset.features.clone(), self.weight.val(), bias)
     }
 
-    /// That of an example. The losses of its tags add up, so that one list of penalties suits any
+    /// The mean loss per example. It is summed over tags, so that one list of penalties suits any
     /// number of them.
-    fn loss(&self, part: &Part) -> Tensor<1> {
-        let (logits, targets) = (self.logits(part), part.targets.clone());
+    fn loss(&self, subset: &Subset) -> Tensor<1> {
+        let (logits, targets) = (self.logits(subset), subset.targets.clone());
         let classes = logits.dims()[1] as f32;
-        match part.lacking.clone() {
-            Some(lacking) => binary_cross_entropy(logits, [targets, lacking]) * classes,
+        match subset.negatives.clone() {
+            Some(negatives) => binary_cross_entropy(logits, [targets, negatives]) * classes,
             None => soft_cross_entropy(logits, targets),
         }
     }
 
-    /// Returns whether it has converged, which it has unless it `is_interrupted`.
+    /// Returns false if it `is_interrupted`.
     fn minimise(
         &mut self,
-        part: &Part,
+        subset: &Subset,
         [decay, tolerance]: [f64; 2],
         is_interrupted: &dyn Fn() -> bool,
     ) -> Result<bool> {
-        let rule = Lbfgs::new(1.0).max_iterations(ROUND).history_size(ROUND);
+        let rule = Lbfgs::new(1.0)
+            .max_iterations(ITERATIONS_PER_ROUND)
+            .history_size(ITERATIONS_PER_ROUND);
         let mut optimizer = Optimizer::from(rule.strong_wolfe(true));
         let objective =
-            |head: &Self| head.loss(part) + head.weight.val().square().sum() * (decay / 2.0);
-        for _ in 0..MOST_ROUNDS {
+            |head: &Self| head.loss(subset) + head.weight.val().square().sum() * (decay / 2.0);
+        for _ in 0..MAX_ROUNDS {
             if is_interrupted() {
                 return Ok(false);
             }
             let before = optimizer.step_with(self, |head| anyhow::Ok(objective(head)))?;
-            let [before, after] = [before, objective(self)].map(number);
+            let [before, after] = [before, objective(self)].map(scalar);
             if before - after <= tolerance * after {
                 break;
             }
@@ -110,7 +113,7 @@ impl Head {
     }
 }
 
-fn number(tensor: Tensor<1>) -> f64 {
+fn scalar(tensor: Tensor<1>) -> f64 {
     tensor.into_scalar::<f32>().into()
 }
 
@@ -161,12 +164,12 @@ impl Regression {
             None => self.cross_validate(is_interrupted)?,
         };
         // From zeros, so that giving the chosen decay repeats the result.
-        let (mut head, all) = (self.zeros(), self.part(0..self.examples.labels.len()));
+        let (mut head, all) = (self.zeros(), self.subset(0..self.examples.labels.len()));
         if !head.minimise(&all, [decay, TOLERANCES[1]], is_interrupted)? {
             return Ok(None);
         }
         let (loss, logits) = (
-            number(head.loss(&all)),
+            scalar(head.loss(&all)),
             head.logits(&all).without_autodiff(),
         );
 
@@ -190,14 +193,14 @@ impl Regression {
         }))
     }
 
-    /// For each pair of examples that fit and that are held out, the logits of the latter.
+    /// The held-out logits of each fold, which is given as `[training rows, held-out rows]`.
     pub fn held_out_logits(&self, folds: &[[Vec<usize>; 2]], decay: f64) -> Result<Vec<Vec<f32>>> {
         let _precision = Precision::F32.enter();
         let logits = |[rest, held]: &[Vec<usize>; 2]| {
-            let (mut head, rest) = (self.zeros(), self.part(rest.iter().copied()));
+            let (mut head, rest) = (self.zeros(), self.subset(rest.iter().copied()));
             head.minimise(&rest, [decay, TOLERANCES[0]], &|| false)?;
             Ok(head
-                .logits(&self.part(held.iter().copied()))
+                .logits(&self.subset(held.iter().copied()))
                 .into_data()
                 .iter()
                 .collect())
@@ -210,20 +213,20 @@ impl Regression {
         let mut folds = Vec::from_iter(self.folds().map(|[rest, held]| {
             (
                 self.zeros(),
-                self.part(rest),
+                self.subset(rest),
                 held.len() as f64,
-                self.part(held),
+                self.subset(held),
             )
         }));
-        let mut best = (f64::INFINITY, USUAL_DECAY);
+        let mut best = (f64::INFINITY, DEFAULT_DECAY);
         if folds.is_empty() {
-            return Ok(USUAL_DECAY);
+            return Ok(DEFAULT_DECAY);
         }
         for decay in DECAYS {
             let mut loss = 0.0;
             for (head, rest, count, held) in &mut folds {
                 head.minimise(rest, [decay, TOLERANCES[0]], is_interrupted)?;
-                loss += *count * number(head.loss(held));
+                loss += *count * scalar(head.loss(held));
             }
             if loss >= best.0 {
                 break;
@@ -233,8 +236,8 @@ impl Regression {
         Ok(best.1)
     }
 
-    /// For each fold, the examples that fit and those that are held out. Classes are dealt evenly,
-    /// and one that has a single example is never held out.
+    /// Stratified folds, as `[training rows, held-out rows]`. A class with a single example is
+    /// never held out.
     fn folds(&self) -> impl Iterator<Item = [Vec<usize>; 2]> {
         let labels = &self.examples.labels;
         let mut order = Vec::from_iter(0..labels.len());
@@ -262,7 +265,7 @@ impl Regression {
         }
     }
 
-    fn part(&self, rows: impl IntoIterator<Item = usize>) -> Part {
+    fn subset(&self, rows: impl IntoIterator<Item = usize>) -> Subset {
         let (all, width) = (&self.examples, self.mean.len());
         let classes = all.weights.len();
         let (mut features, mut targets) = (Vec::new(), Vec::new());
@@ -276,10 +279,10 @@ impl Regression {
         let matrix = |values: Vec<f32>, columns| {
             Tensor::from_data(TensorData::new(values, [count, columns]), &self.device)
         };
-        let lacking = || targets.iter().map(|&it| f32::from(it == 0.0)).collect();
-        Part {
+        let negatives = || targets.iter().map(|&it| f32::from(it == 0.0)).collect();
+        Subset {
             features: matrix(features, width),
-            lacking: all.are_tags.then(|| matrix(lacking(), classes)),
+            negatives: all.are_tags.then(|| matrix(negatives(), classes)),
             targets: matrix(targets, classes),
         }
     }

@@ -8,21 +8,21 @@ use serde::Serialize;
 
 use super::{Answer, ModelCard};
 
-/// Of the normal distribution, 95% lie within so many standard deviations.
+/// The z-score of a two-sided 95% interval.
 const Z: f64 = 1.959963984540054;
 const RESAMPLES: usize = 200;
 
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct ClassScore {
     pub name: String,
-    /// The images that have the class.
+    /// The support: how many images have the class.
     pub count: usize,
     /// Each is 0 where it would be 0/0.
     pub precision: f64,
     pub recall: f64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub average_precision: Option<f64>,
-    /// The images that were given the class, and those of them that have it.
+    /// Predicted positives, and true positives.
     #[serde(skip)]
     pub guessed: usize,
     #[serde(skip)]
@@ -72,8 +72,8 @@ impl Scores {
         Self::with_groups(answers, card, groups.as_deref(), RESAMPLES)
     }
 
-    /// With no interval for tags, which takes far longer than the rest.
-    pub fn briefly(answers: &[Answer], card: &ModelCard) -> Self {
+    /// Leaves out mAP's confidence interval, whose bootstrap takes far longer than the rest.
+    pub fn without_bootstrap(answers: &[Answer], card: &ModelCard) -> Self {
         Self::with_groups(answers, card, None, 0)
     }
 
@@ -83,6 +83,7 @@ impl Scores {
         groups: Option<&[u32]>,
         resamples: usize,
     ) -> Self {
+        // For each class: its support, its predicted positives and its true positives.
         let mut counts = vec![[0; 3]; card.num_classes];
         for answer in answers {
             answer.classes.iter().for_each(|&it| counts[it][0] += 1);
@@ -183,15 +184,15 @@ fn clusters(answers: &[Answer], groups: Option<&[u32]>) -> Vec<usize> {
     answers.iter().map(number).collect()
 }
 
-fn count_of(clusters: &[usize]) -> usize {
+fn cluster_count(clusters: &[usize]) -> usize {
     clusters.iter().max().map_or(0, |last| last + 1)
 }
 
 /// Wilson's 95% interval for a `share` of so many independent `trials`.
 pub(crate) fn wilson(share: f64, trials: f64) -> [f64; 2] {
-    let reach = Z * (share * (1.0 - share) * trials + Z * Z / 4.0).sqrt();
+    let half_width = Z * (share * (1.0 - share) * trials + Z * Z / 4.0).sqrt();
     let centre = share * trials + Z * Z / 2.0;
-    let [low, high] = [centre - reach, centre + reach].map(|it| it / (trials + Z * Z));
+    let [low, high] = [centre - half_width, centre + half_width].map(|it| it / (trials + Z * Z));
     [
         100.0 * low.clamp(0.0, share),
         100.0 * high.clamp(share, 1.0),
@@ -202,9 +203,9 @@ pub(crate) fn wilson(share: f64, trials: f64) -> [f64; 2] {
 /// many as would give the variance that the groups show (Kish's effective sample size).
 fn interval(answers: &[Answer], clusters: &[usize]) -> [f64; 2] {
     let is_right = |it: &Answer| f64::from(it.guess.is_some_and(|guess| it.has(guess)));
-    let (images, groups) = (answers.len() as f64, count_of(clusters) as f64);
+    let (images, groups) = (answers.len() as f64, cluster_count(clusters) as f64);
     let share = answers.iter().map(is_right).sum::<f64>() / images.max(1.0);
-    let mut errors = vec![0.0; count_of(clusters)];
+    let mut errors = vec![0.0; cluster_count(clusters)];
     for (answer, &cluster) in answers.iter().zip(clusters) {
         errors[cluster] += (is_right(answer) - share) / images;
     }
@@ -214,9 +215,9 @@ fn interval(answers: &[Answer], clusters: &[usize]) -> [f64; 2] {
     wilson(share, trials)
 }
 
-/// The middle 95% of the mAPs of groups drawn with replacement.
+/// The 95% percentile interval of mAP, from resampling whole groups with replacement.
 fn bootstrap(rankings: &[(usize, Ranking)], clusters: &[usize], resamples: usize) -> [f64; 2] {
-    let (mut rng, count) = (SampleRng::seed_from_u64(0), count_of(clusters));
+    let (mut rng, count) = (SampleRng::seed_from_u64(0), cluster_count(clusters));
     let maps = (0..resamples).map(|_| {
         let mut draws = vec![0.0; count];
         (0..count).for_each(|_| draws[rng.random_range(0..count)] += 1.0);
@@ -251,8 +252,8 @@ impl Ranking {
         Self(rows)
     }
 
-    /// For each distinct score, the weights of the answers with the class and without.
-    fn steps(&self, weight: impl Fn(usize) -> f64) -> impl Iterator<Item = [f64; 2]> {
+    /// For each threshold, the total weight of the positives and of the negatives with that score.
+    fn thresholds(&self, weight: impl Fn(usize) -> f64) -> impl Iterator<Item = [f64; 2]> {
         self.0.chunk_by(|a, b| a.0 == b.0).map(move |tied| {
             let mut sums = [0.0; 2];
             (tied.iter())
@@ -263,7 +264,7 @@ impl Ranking {
 
     fn average_precision(&self, weight: impl Fn(usize) -> f64) -> Option<f64> {
         let (mut found, mut passed, mut sum) = (0.0, 0.0, 0.0);
-        for [with, without] in self.steps(weight) {
+        for [with, without] in self.thresholds(weight) {
             (found, passed) = (found + with, passed + with + without);
             if with > 0.0 {
                 sum += with * found / passed;
@@ -274,7 +275,7 @@ impl Ranking {
 
     fn roc_auc(&self) -> f64 {
         let (mut found, mut others, mut pairs) = (0.0, 0.0, 0.0);
-        for [with, without] in self.steps(|_| 1.0) {
+        for [with, without] in self.thresholds(|_| 1.0) {
             pairs += without * (found + with / 2.0);
             (found, others) = (found + with, others + without);
         }

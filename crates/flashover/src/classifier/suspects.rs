@@ -6,11 +6,11 @@ use flashover_train::Result;
 use super::probabilities;
 use super::regression::{Examples, Regression};
 
-/// More folds leave more to learn from, which matters while the images are few.
+/// The number of folds for up to `FEW_IMAGES`, and for more. More folds leave more to train on.
 const FOLDS: [usize; 2] = [10, 3];
 const FEW_IMAGES: usize = 5000;
-/// A label is likely wrong if another is more likely than not, and its own probability is less
-/// than this share of a blind guess's.
+/// A label is likely wrong if another has a probability above 0.5, and its own is below this
+/// fraction of 1 / classes.
 const IMPLAUSIBLE: f32 = 0.2;
 
 /// For each of `images`, whose `features` are given row after row. It also returns the share of
@@ -31,7 +31,7 @@ pub(crate) fn suspicions(images: &Images, features: Vec<f32>) -> Result<(Vec<Sus
     };
     let regression = Regression::new(examples, true);
     let decay = regression.cross_validate(&|| false)?;
-    let (first, _) = judge(images, &folds, regression.held_out_logits(&folds, decay)?);
+    let (first, _) = score_labels(images, &folds, regression.held_out_logits(&folds, decay)?);
 
     // Wrong labels mislead the heads, so they are fitted again without the most suspect images.
     // With those gone, they need less of a penalty.
@@ -43,7 +43,7 @@ pub(crate) fn suspicions(images: &Images, features: Vec<f32>) -> Result<(Vec<Sus
             rest.retain(|&it| first[it].score <= highest_kept);
         }
     }
-    Ok(judge(
+    Ok(score_labels(
         images,
         &folds,
         regression.held_out_logits(&folds, decay / 2.0)?,
@@ -51,7 +51,7 @@ pub(crate) fn suspicions(images: &Images, features: Vec<f32>) -> Result<(Vec<Sus
 }
 
 /// The same, given the `logits` of each fold's held-out images.
-fn judge(
+fn score_labels(
     images: &Images,
     folds: &[[Vec<usize>; 2]],
     logits: Vec<Vec<f32>>,
@@ -64,12 +64,12 @@ fn judge(
     };
     let (mut all, mut agreed) = (vec![None; images.len()], 0);
     for ([rest, held], logits) in folds.iter().zip(logits) {
-        let learned = images.select(rest.iter().copied()).class_counts();
+        let training_counts = images.select(rest.iter().copied()).class_counts();
         for (&image, logits) in held.iter().zip(logits.chunks(classes.len())) {
-            let (own, shares) = (images.tags(image), probabilities(logits, are_tags));
+            let (own, predicted) = (images.tags(image), probabilities(logits, are_tags));
             let (of_label, of_other, other) = match are_tags {
-                true => likelier_tags(own, &shares, &learned),
-                false => likelier_class(own[0], &shares, &learned),
+                true => likelier_tags(own, &predicted, &training_counts),
+                false => likelier_class(own[0], &predicted, &training_counts),
             };
             agreed += usize::from(of_label >= of_other);
             all[image] = Some(Suspicion {
@@ -84,29 +84,38 @@ fn judge(
     (all.into_iter().flatten().collect(), agreement)
 }
 
-/// The probabilities of the label and of the likeliest other class, and that class. Nothing speaks
-/// against a class of which the head has `learned` from no image.
-fn likelier_class(label: usize, shares: &[f32], learned: &[usize]) -> (f32, f32, Vec<usize>) {
-    let others = (0..shares.len()).filter(|&it| it != label);
-    let other = others.max_by(|&a, &b| shares[a].total_cmp(&shares[b]));
+/// The probabilities of the label and of the likeliest other class, and that class. A class without
+/// training images is never suspect.
+fn likelier_class(
+    label: usize,
+    predicted: &[f32],
+    training_counts: &[usize],
+) -> (f32, f32, Vec<usize>) {
+    let others = (0..predicted.len()).filter(|&it| it != label);
+    let other = others.max_by(|&a, &b| predicted[a].total_cmp(&predicted[b]));
     let other = other.unwrap_or(label);
-    let of_label = if learned[label] > 0 {
-        shares[label]
+    let of_label = if training_counts[label] > 0 {
+        predicted[label]
     } else {
         1.0
     };
-    (of_label, shares[other], vec![other])
+    (of_label, predicted[other], vec![other])
 }
 
-/// Likewise for the most doubtful tag, which the other tags have the other way.
-fn likelier_tags(own: &[usize], shares: &[f32], learned: &[usize]) -> (f32, f32, Vec<usize>) {
+/// Likewise for the least likely of the image's yes-or-no labels. The other tags are its own, with
+/// that one and all below 0.5 flipped.
+fn likelier_tags(
+    own: &[usize],
+    predicted: &[f32],
+    training_counts: &[usize],
+) -> (f32, f32, Vec<usize>) {
     let belief = |tag: usize| match own.contains(&tag) {
-        _ if learned[tag] == 0 => 1.0,
-        true => shares[tag],
-        false => 1.0 - shares[tag],
+        _ if training_counts[tag] == 0 => 1.0,
+        true => predicted[tag],
+        false => 1.0 - predicted[tag],
     };
-    let least = (0..shares.len()).map(belief).fold(1.0, f32::min);
-    let is_turned = |tag: usize| belief(tag) < 0.5 || belief(tag) == least;
-    let other = (0..shares.len()).filter(|&tag| own.contains(&tag) != is_turned(tag));
+    let least = (0..predicted.len()).map(belief).fold(1.0, f32::min);
+    let is_flipped = |tag: usize| belief(tag) < 0.5 || belief(tag) == least;
+    let other = (0..predicted.len()).filter(|&tag| own.contains(&tag) != is_flipped(tag));
     (least, 1.0 - least, other.collect())
 }

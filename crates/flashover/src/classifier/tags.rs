@@ -1,4 +1,4 @@
-//! Learning any number of tags an image, by binary cross-entropy.
+//! Multi-label classification, by binary cross-entropy.
 
 use burn::prelude::*;
 use burn::tensor::activation::log_sigmoid;
@@ -8,9 +8,12 @@ use flashover_train::{Output, Result, Step};
 use super::scores::Kind;
 use super::{Answer, ImageClassifier, Scores};
 
-/// The mean over all logits. `yes` and `no` weigh the losses of having each tag and of lacking it.
-pub(super) fn binary_cross_entropy(logits: Tensor<2>, [yes, no]: [Tensor<2>; 2]) -> Tensor<1> {
-    (log_sigmoid(logits.clone()) * yes + log_sigmoid(logits.neg()) * no)
+/// The mean over all logits. `positive` and `negative` weight the two terms of each.
+pub(super) fn binary_cross_entropy(
+    logits: Tensor<2>,
+    [positive, negative]: [Tensor<2>; 2],
+) -> Tensor<1> {
+    (log_sigmoid(logits.clone()) * positive + log_sigmoid(logits.neg()) * negative)
         .mean()
         .neg()
 }
@@ -24,12 +27,13 @@ impl ImageClassifier {
         weights: Option<&[f32]>,
     ) -> Tensor<1> {
         let (shape, device) = (logits.dims(), logits.device());
-        let mut yes = batch.targets(shape[1], 0.0);
-        (yes.iter_mut()).for_each(|it| *it += smoothing * (0.5 - *it));
-        let no = yes.iter().map(|it| 1.0 - it).collect();
+        let mut positive = batch.targets(shape[1], 0.0);
+        (positive.iter_mut()).for_each(|it| *it += smoothing * (0.5 - *it));
+        let negative = positive.iter().map(|it| 1.0 - it).collect();
         let weights = weights.unwrap_or_default().iter().cycle();
-        (yes.iter_mut().zip(weights)).for_each(|(it, weight)| *it *= weight);
-        let targets = [yes, no].map(|it| Tensor::from_data(TensorData::new(it, shape), &device));
+        (positive.iter_mut().zip(weights)).for_each(|(it, weight)| *it *= weight);
+        let targets =
+            [positive, negative].map(|it| Tensor::from_data(TensorData::new(it, shape), &device));
         binary_cross_entropy(logits, targets)
     }
 
@@ -45,7 +49,7 @@ impl ImageClassifier {
         self
     }
 
-    /// These are no means over batches, so they wait for the whole pass.
+    /// mAP and F1 cannot be averaged over batches, so they are computed at the end of the pass.
     pub(super) fn log_tag_scores(
         &self,
         stage: &str,
@@ -56,7 +60,7 @@ impl ImageClassifier {
             return Ok(());
         }
         for (loader, own) in outputs.chunks(1).enumerate() {
-            let scores = Scores::briefly(&Answer::gather(own, step)?, self.card());
+            let scores = Scores::without_bootstrap(&Answer::gather(own, step)?, self.card());
             let Kind::Tags { map, micro_f1, .. } = scores.kind else {
                 unreachable!("the card is for tags")
             };

@@ -6,7 +6,7 @@ use flashover_data::transform::ReflectCrop;
 
 use super::ImageClassifier;
 
-/// What evaluating and predicting see of an image beside the image itself.
+/// The test-time augmentations that are on.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) struct Views {
     mirrors: bool,
@@ -54,12 +54,12 @@ impl ImageClassifier {
         self
     }
 
-    pub(super) fn has_one_view(&self) -> bool {
-        self.setup.views == Views::default()
+    pub(super) fn uses_tta(&self) -> bool {
+        self.setup.views != Views::default()
     }
 
     pub(super) fn classify(&self, images: Tensor<4>) -> Tensor<2> {
-        if self.has_one_view() && self.others.is_empty() {
+        if !self.uses_tta() && self.others.is_empty() {
             return self.model.forward(images);
         }
         let (views, mut all) = (self.setup.views.of(images), Vec::new());
@@ -70,7 +70,7 @@ impl ImageClassifier {
         }
         let log_mean = |log_probabilities: fn(Tensor<2>) -> Tensor<2>| {
             let terms = all.iter().cloned().map(log_probabilities);
-            // From the larger, so that an unlikely class does not round to a probability of 0.
+            // Log-sum-exp, so that an unlikely class does not round to a probability of 0.
             let sum = terms.reduce(|a, b| {
                 let gap = (a.clone() - b.clone()).abs();
                 a.max_pair(b) + gap.neg().exp().log1p()

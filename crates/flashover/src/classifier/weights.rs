@@ -23,8 +23,9 @@ use layout::Layout;
 pub use order::ClassOrder;
 use parts::{Head, Parts};
 
-/// The narrowest head has more. Without its bytes, a small file could ask for a huge model.
-const FEWEST_FEATURES: usize = 64;
+/// Every head has more inputs than this. Without the bound, a small file could claim so many
+/// classes that the model fills memory.
+const MIN_FEATURES: usize = 64;
 
 /// The weights of an [`ImageClassifier`], and its [`ModelCard`] if the file has one.
 #[derive(Debug)]
@@ -34,13 +35,13 @@ pub struct Weights {
     state: StateDict,
     /// The key in the file, for each tensor that has another name in `state`.
     keys: BTreeMap<String, String>,
-    /// What a PyTorch file says beside its tensors.
+    /// A PyTorch file's values that are not tensors, such as `epoch`.
     entries: BTreeMap<String, String>,
     /// The keys of the tensors that could not be read, each with the cause.
     unread: BTreeMap<String, String>,
     /// The further models of an ensemble.
     others: Vec<Weights>,
-    /// By architecture. Each takes building a model.
+    /// Cached by architecture, since each takes building a model.
     layouts: Mutex<BTreeMap<&'static str, Arc<Layout>>>,
 }
 
@@ -122,7 +123,7 @@ impl Weights {
     }
 
     /// The median, over the matrices and filters, of their root mean square.
-    pub(crate) fn typical_size(&self) -> Option<f64> {
+    pub(crate) fn median_rms(&self) -> Option<f64> {
         let tensors = self.state.iter().map(|(_, data)| data);
         let matrices = tensors.filter(|data| data.rank() > 1);
         let sizes = matrices.filter_map(|data| {
@@ -147,11 +148,11 @@ impl Weights {
             let classes = head.shape().first().copied().unwrap_or(1);
             if head.num_elements() == 0 {
                 let cause = format!("they have no head, as {key}.weight is empty");
-                return Err(self.refusal(name, &cause));
+                return Err(self.mismatch_error(name, &cause));
             }
             // A file with a card holds the model alone, which saves building one to compare.
             let is_alone = self.card().is_some_and(|card| card.architecture == name);
-            if is_alone && head.num_elements() / classes >= FEWEST_FEATURES {
+            if is_alone && head.num_elements() / classes >= MIN_FEATURES {
                 return Ok(classes);
             }
         }
@@ -177,7 +178,7 @@ impl Weights {
         let layout = Layout::of(&classifier, classifier.heads());
         let mut parts = self.parts(&name, &layout)?;
         let (module, classes) = self.head(&name, &layout, &parts)?;
-        let misfit = self.misfit(&name);
+        let error_context = self.error_context(&name);
         let mut state = self.take(&parts.prefix, &parts.backbone);
 
         let [weight, bias] = ["weight", "bias"].map(|part| format!("{}.{part}", layout.head()));
@@ -189,7 +190,8 @@ impl Weights {
                 state.insert(name, data);
             }
         }
-        // These give no logits, and users often leave them at ImageNet's classes.
+        // Auxiliary heads play no part in predictions, and users often leave them at ImageNet's
+        // classes.
         for &head in layout.auxiliary_heads() {
             if layout.fits(head, &self.state, &parts.prefix) {
                 let module = format!("{}{head}", parts.prefix);
@@ -198,7 +200,7 @@ impl Weights {
                 parts.fresh.push(head.into());
             }
         }
-        let mut loaded = load(&state, classifier, &parts.fresh, misfit)?;
+        let mut loaded = load(&state, classifier, &parts.fresh, error_context)?;
         for other in self.others {
             let device = loaded
                 .model
@@ -218,10 +220,10 @@ impl Weights {
         let name = &classifier.card().architecture;
         let heads = classifier.heads();
         let mut parts = self.parts(name, &Layout::of(&classifier, heads))?;
-        let misfit = self.misfit(name);
+        let error_context = self.error_context(name);
         let state = self.take(&parts.prefix, &parts.backbone);
         parts.fresh.extend(heads.iter().map(|&head| head.into()));
-        load(&state, classifier, &parts.fresh, misfit)
+        load(&state, classifier, &parts.fresh, error_context)
     }
 
     fn layout(&self, architecture: &Architecture) -> Result<Arc<Layout>> {
@@ -252,7 +254,7 @@ impl Weights {
                 let cause = format!(
                     "their keys differ\n  in the file: {keys}\n  in {architecture}: {wanted}"
                 );
-                Err(self.refusal(architecture, &cause))
+                Err(self.mismatch_error(architecture, &cause))
             }
             _ => Err(bad_input(format!(
                 "{} holds several models, whose names begin with {}\n  help: save the one to use in a file of its own",
@@ -277,8 +279,8 @@ impl Weights {
         };
         let help = "`flashover fit --weights` keeps the backbone, and trains a new head";
         Err(match self.suggestion(architecture) {
-            Some(_) => self.refusal(architecture, &cause),
-            None => self.refusal(architecture, &format!("{cause}\n  help: {help}")),
+            Some(_) => self.mismatch_error(architecture, &cause),
+            None => self.mismatch_error(architecture, &format!("{cause}\n  help: {help}")),
         })
     }
 
@@ -304,7 +306,7 @@ impl Weights {
     }
 
     /// What comes before and after the cause in an error.
-    fn misfit(&self, architecture: &str) -> [String; 2] {
+    fn error_context(&self, architecture: &str) -> [String; 2] {
         let path = self.path.display();
         let unread = (self.unread.iter().take(4))
             .map(|(key, cause)| format!("\n  not read: {key}, which {cause}"));
@@ -315,8 +317,8 @@ impl Weights {
         ]
     }
 
-    fn refusal(&self, architecture: &str, cause: &str) -> Error {
-        let [before, after] = self.misfit(architecture);
+    fn mismatch_error(&self, architecture: &str, cause: &str) -> Error {
+        let [before, after] = self.error_context(architecture);
         bad_input(format!("{before}: {cause}{after}"))
     }
 }

@@ -31,7 +31,7 @@ impl ImageClassifier {
             let name = &self.card().architecture;
             return Err(bad_input(format!("{name} has no whitening layer")));
         }
-        let mut moments = Moments::default();
+        let mut moments = SecondMoments::default();
         for loaded in loader.iter(Pass::evaluation()) {
             moments.add(&loaded?.batch, &self.card().preprocessing);
         }
@@ -44,12 +44,12 @@ impl ImageClassifier {
 
 /// The sums of the products of each two values of a patch, after normalisation.
 #[derive(Default)]
-struct Moments {
+struct SecondMoments {
     sums: [[f64; PATCH]; PATCH],
     patches: usize,
 }
 
-impl Moments {
+impl SecondMoments {
     fn add(&mut self, batch: &PixelBatch, InputFormat { mean, std, .. }: &InputFormat) {
         let [_, height, width, _] = batch.shape();
         for image in batch.pixels().as_chunks::<3>().0.chunks(height * width) {

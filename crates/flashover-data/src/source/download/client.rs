@@ -1,4 +1,4 @@
-//! HTTP requests that are tried again, and continue where they stopped.
+//! HTTP downloads that retry and resume.
 
 use std::fmt::Display;
 use std::fs::File;
@@ -17,7 +17,7 @@ use ureq::{Agent, Body, RequestBuilder};
 use super::MAX_BYTES;
 use crate::{BoxError, Error, Result};
 
-/// Attempts in a row that may get no further.
+/// How many attempts in a row may fail without progress.
 pub(super) const ATTEMPTS: u32 = 5;
 const TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -73,7 +73,7 @@ pub(super) struct Client {
 impl Client {
     /// `ureq` reads the proxy's variables.
     pub fn from_env() -> Self {
-        let tls = TlsConfig::builder().root_certs(authorities()).build();
+        let tls = TlsConfig::builder().root_certs(root_certificates()).build();
         Self {
             agent: Agent::config_builder().tls_config(tls).build().into(),
             pause: Duration::from_millis(500),
@@ -89,7 +89,7 @@ impl Client {
         self.retry(attempt, || 0)
     }
 
-    /// Adds to `file` what it lacks.
+    /// Downloads the rest of a partly written `file`.
     pub fn complete(&self, source: &Source, file: &File) -> Result<()> {
         if !io::stderr().is_terminal() {
             // The bar stays hidden, and a closed pipe is no reason to stop.
@@ -109,7 +109,7 @@ impl Client {
         let (mut furthest, mut failures) = (progress(), 0);
         loop {
             let cause = match attempt() {
-                Err(cause) if may_pass(&cause) => cause,
+                Err(cause) if is_retryable(&cause) => cause,
                 outcome => return outcome,
             };
             let reached = progress();
@@ -152,7 +152,7 @@ impl Client {
 }
 
 /// Whether another attempt could succeed. A refusal stands, unless it is a timeout or a rate limit.
-fn may_pass(cause: &BoxError) -> bool {
+fn is_retryable(cause: &BoxError) -> bool {
     match cause.downcast_ref() {
         Some(ureq::Error::StatusCode(status)) => matches!(status, 408 | 429 | 500..),
         Some(ureq::Error::BadUri(_) | ureq::Error::Http(_)) => false,
@@ -161,7 +161,7 @@ fn may_pass(cause: &BoxError) -> bool {
 }
 
 /// The system's certificate authorities, or those of `SSL_CERT_FILE` and `SSL_CERT_DIR`.
-fn authorities() -> RootCerts {
+fn root_certificates() -> RootCerts {
     let found = rustls_native_certs::load_native_certs().certs;
     if found.is_empty() {
         // Mozilla's, since a slim container has none.

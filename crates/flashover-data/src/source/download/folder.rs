@@ -38,7 +38,7 @@ impl Folder {
         client: &Client,
         source: &Source,
         path: &Path,
-        is_right: impl Fn(&Path) -> bool,
+        verify: impl Fn(&Path) -> bool,
     ) -> Result<()> {
         if path.is_file() {
             return Ok(());
@@ -49,7 +49,7 @@ impl Folder {
             None => format!("{:016x}.part", rand::random::<u64>()),
         });
         let outcome = self
-            .fill(client, source, &part, is_right)
+            .fill(client, source, &part, verify)
             .and_then(|()| fs::rename(&part, path).map_err(self.unwritable(path)));
         if self.lock.is_none() {
             // No later run would find it.
@@ -70,7 +70,7 @@ impl Folder {
         client: &Client,
         source: &Source,
         part: &Path,
-        is_right: impl Fn(&Path) -> bool,
+        verify: impl Fn(&Path) -> bool,
     ) -> Result<()> {
         // What an earlier run left may be what is wrong, so that gets a second go from the start.
         for _ in 0..=u8::from(part.exists()) {
@@ -78,7 +78,7 @@ impl Folder {
             client.complete(source, &file)?;
             file.sync_all().map_err(self.unwritable(part))?;
             drop(file);
-            if is_right(part) {
+            if verify(part) {
                 return Ok(());
             }
             fs::remove_file(part).map_err(self.unwritable(part))?;

@@ -123,12 +123,12 @@ impl Downloader {
         url: String,
         folder: &Path,
         name: &str,
-        is_right: impl Fn(&Path) -> bool,
+        verify: impl Fn(&Path) -> bool,
     ) -> Result<PathBuf> {
         let path = folder.join(name);
         if !path.is_file() {
             let source = Source::new(url, MIRROR, &path);
-            Folder::in_own_cache(folder)?.download(&self.client, &source, &path, is_right)?;
+            Folder::in_own_cache(folder)?.download(&self.client, &source, &path, verify)?;
         }
         Ok(path)
     }

@@ -2,48 +2,48 @@
 
 use std::path::Path;
 
-use super::Rule::{Inert, Is, Only, Unused};
+use super::Rule::{Ignore, MapsTo, RefuseUnless, WarnUnless};
 use super::{Class, Rule, Translation};
 use crate::cli::options::is_loss;
 
 const MODEL_CHECKPOINT: [(&str, Rule); 12] = [
-    ("every_n_train_steps", Is("checkpoint_every")),
-    ("dirpath", Unused("null")),
-    ("filename", Unused("null")),
-    ("every_n_epochs", Unused("1")),
-    ("train_time_interval", Unused("null")),
-    ("save_weights_only", Unused("false")),
-    ("save_last", Inert),
-    ("save_on_exception", Inert),
-    ("save_on_train_epoch_end", Inert),
-    ("auto_insert_metric_name", Inert),
-    ("enable_version_counter", Inert),
-    ("verbose", Inert),
+    ("every_n_train_steps", MapsTo("checkpoint_every")),
+    ("dirpath", WarnUnless("null")),
+    ("filename", WarnUnless("null")),
+    ("every_n_epochs", WarnUnless("1")),
+    ("train_time_interval", WarnUnless("null")),
+    ("save_weights_only", WarnUnless("false")),
+    ("save_last", Ignore),
+    ("save_on_exception", Ignore),
+    ("save_on_train_epoch_end", Ignore),
+    ("auto_insert_metric_name", Ignore),
+    ("enable_version_counter", Ignore),
+    ("verbose", Ignore),
 ];
 
 const EARLY_STOPPING: [(&str, Rule); 8] = [
-    ("min_delta", Is("min_delta")),
-    ("stopping_threshold", Only("null")),
-    ("divergence_threshold", Only("null")),
-    ("check_on_train_epoch_end", Inert),
-    ("check_finite", Inert),
-    ("strict", Inert),
-    ("log_rank_zero_only", Inert),
-    ("verbose", Inert),
+    ("min_delta", MapsTo("min_delta")),
+    ("stopping_threshold", RefuseUnless("null")),
+    ("divergence_threshold", RefuseUnless("null")),
+    ("check_on_train_epoch_end", Ignore),
+    ("check_finite", Ignore),
+    ("strict", Ignore),
+    ("log_rank_zero_only", Ignore),
+    ("verbose", Ignore),
 ];
 
 const AVERAGING: [(&str, Rule); 10] = [
-    ("update_every_n_steps", Only("1")),
-    ("update_starting_at_step", Only("0")),
-    ("update_starting_at_epoch", Only("0")),
-    ("use_buffers", Only("true")),
-    ("avg_fn", Only("null")),
-    ("multi_avg_fn", Only("null")),
+    ("update_every_n_steps", RefuseUnless("1")),
+    ("update_starting_at_step", RefuseUnless("0")),
+    ("update_starting_at_epoch", RefuseUnless("0")),
+    ("use_buffers", RefuseUnless("true")),
+    ("avg_fn", RefuseUnless("null")),
+    ("multi_avg_fn", RefuseUnless("null")),
     // The average leaves the learning rate to the schedule.
-    ("swa_lrs", Unused("null")),
-    ("annealing_epochs", Inert),
-    ("annealing_strategy", Inert),
-    ("device", Inert),
+    ("swa_lrs", WarnUnless("null")),
+    ("annealing_epochs", Ignore),
+    ("annealing_strategy", Ignore),
+    ("device", Ignore),
 ];
 
 /// They only show or log what every run shows or logs.
@@ -66,7 +66,7 @@ impl Translation<'_> {
                     match entry.text() {
                         Some("-1") => drop(self.set(&entry, "save_top_k", 1_000_000_000)),
                         Some("0") => {}
-                        _ => self.apply(Is("save_top_k"), entry),
+                        _ => self.apply(MapsTo("save_top_k"), entry),
                     }
                 }
                 &MODEL_CHECKPOINT
@@ -89,9 +89,9 @@ impl Translation<'_> {
                 &AVERAGING
             }
             "Timer" => &[
-                ("duration", Is("max_time")),
-                ("interval", Inert),
-                ("verbose", Inert),
+                ("duration", MapsTo("max_time")),
+                ("interval", Ignore),
+                ("verbose", Ignore),
             ],
             name if ALWAYS_ON.contains(&name) => return,
             _ => {
@@ -135,7 +135,7 @@ impl Translation<'_> {
 
     fn argument_or(&mut self, class: &mut Class, name: &str, key: &'static str, default: &str) {
         match class.take(name) {
-            Some(entry) => self.apply(Is(key), entry),
+            Some(entry) => self.apply(MapsTo(key), entry),
             None => drop(self.set(&class.path, key, default)),
         }
     }

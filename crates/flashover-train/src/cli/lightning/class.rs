@@ -5,17 +5,17 @@ use crate::cli::declaration::Declarations;
 use crate::cli::given::Entry;
 use crate::cli::warn;
 
-/// What one of Lightning's settings is here.
+/// What to do with one of Lightning's settings.
 #[derive(Clone, Copy)]
 pub(super) enum Rule {
-    /// This option.
-    Is(&'static str),
-    /// Nothing, since no value of it changes what a run does.
-    Inert,
-    /// Nothing. It changes no model, so a value other than this default only gets a warning.
-    Unused(&'static str),
-    /// Refused unless it has this default, which is how Flashover behaves.
-    Only(&'static str),
+    /// It is the option with this key.
+    MapsTo(&'static str),
+    /// No value of it changes what a run does.
+    Ignore,
+    /// It does not affect the model, so a value other than this default only gets a warning.
+    WarnUnless(&'static str),
+    /// Flashover always behaves as under this default, so any other value is an error.
+    RefuseUnless(&'static str),
 }
 
 pub(super) struct Class {
@@ -28,7 +28,8 @@ pub(super) struct Class {
     prefix: String,
 }
 
-/// The slot that the entry `name` lies in, its start up to any place in a list, and the rest.
+/// Splits `callbacks.0.init_args.x` into its slot `callbacks`, its prefix `callbacks.0`, and the
+/// rest.
 fn split(name: &str) -> Option<(&'static str, &str, &str)> {
     let mut parts = name.split('.');
     let slot = parts
@@ -130,15 +131,15 @@ fn has_default(entry: &Entry, default: &str) -> bool {
 impl Translation<'_> {
     pub(super) fn apply(&mut self, rule: Rule, mut entry: Entry) {
         match rule {
-            Rule::Is(_) if entry.values.is_none() => {}
-            Rule::Is(key) => {
+            Rule::MapsTo(_) if entry.values.is_none() => {}
+            Rule::MapsTo(key) => {
                 entry.name = key.into();
                 self.entries.push(entry);
             }
-            Rule::Unused(default) if !has_default(&entry, default) => {
+            Rule::WarnUnless(default) if !has_default(&entry, default) => {
                 warn(format_args!("{} has no effect here", entry.label()));
             }
-            Rule::Only(default) if !has_default(&entry, default) => {
+            Rule::RefuseUnless(default) if !has_default(&entry, default) => {
                 self.refuse(&entry, format!("only {default} is supported; leave it out"));
             }
             _ => {}

@@ -24,26 +24,26 @@ const COMMANDS: [&str; 4] = ["fit", "validate", "test", "predict"];
 
 /// Lightning's settings that are no option here.
 const SETTINGS: [(&str, Rule); 18] = [
-    ("enable_model_summary", Rule::Inert),
-    ("enable_autolog_hparams", Rule::Inert),
+    ("enable_model_summary", Rule::Ignore),
+    ("enable_autolog_hparams", Rule::Ignore),
     // A run is always deterministic, and a loss that is not finite always ends it.
-    ("deterministic", Rule::Inert),
-    ("detect_anomaly", Rule::Inert),
-    ("benchmark", Rule::Inert),
-    ("inference_mode", Rule::Inert),
-    ("reload_dataloaders_every_n_epochs", Rule::Inert),
+    ("deterministic", Rule::Ignore),
+    ("detect_anomaly", Rule::Ignore),
+    ("benchmark", Rule::Ignore),
+    ("inference_mode", Rule::Ignore),
+    ("reload_dataloaders_every_n_epochs", Rule::Ignore),
     // Nothing in a file of weights is ever run.
-    ("weights_only", Rule::Inert),
-    ("verbose", Rule::Inert),
-    ("return_predictions", Rule::Inert),
-    ("pin_memory", Rule::Inert),
-    ("min_steps", Rule::Only("0")),
-    ("limit_predict_batches", Rule::Only("1.0")),
-    ("overfit_batches", Rule::Only("0")),
-    ("use_distributed_sampler", Rule::Only("true")),
-    ("barebones", Rule::Only("false")),
-    ("plugins", Rule::Only("null")),
-    ("model_registry", Rule::Only("null")),
+    ("weights_only", Rule::Ignore),
+    ("verbose", Rule::Ignore),
+    ("return_predictions", Rule::Ignore),
+    ("pin_memory", Rule::Ignore),
+    ("min_steps", Rule::RefuseUnless("0")),
+    ("limit_predict_batches", Rule::RefuseUnless("1.0")),
+    ("overfit_batches", Rule::RefuseUnless("0")),
+    ("use_distributed_sampler", Rule::RefuseUnless("true")),
+    ("barebones", Rule::RefuseUnless("false")),
+    ("plugins", Rule::RefuseUnless("null")),
+    ("model_registry", Rule::RefuseUnless("null")),
 ];
 
 /// `name` with underscores and without the section `trainer`.
@@ -53,7 +53,7 @@ fn plain(name: &str) -> String {
 }
 
 /// Whether the option `--name value` means something only once it is translated.
-pub(super) fn is_lightnings(known: &Declarations, name: &str, value: &str) -> bool {
+pub(super) fn needs_translation(known: &Declarations, name: &str, value: &str) -> bool {
     let key = plain(name);
     let first = key.split('.').next().unwrap_or_default();
     match (key.as_str(), known.find(name)) {
@@ -113,7 +113,7 @@ pub(super) fn translate<'a>(
 }
 
 impl Translation<'_> {
-    /// Gives the option `key` a value, for which `entry` takes the blame.
+    /// Gives the option `key` a value. Errors about it point to `entry`.
     fn set(&mut self, entry: &Entry, key: &str, value: impl ToString) -> &mut Entry {
         self.entries.push(Entry {
             name: key.into(),
@@ -156,8 +156,8 @@ impl Translation<'_> {
     fn devices(&mut self, entry: &Entry) {
         let numbers = entry.values.iter().flatten().map(|text| text.parse().ok());
         let numbers: Vec<u16> = numbers.collect::<Option<_>>().unwrap_or_default();
-        let is_a_row = numbers.is_sorted_by(|a, b| a.checked_add(1) == Some(*b));
-        let Some(&first) = numbers.first().filter(|_| is_a_row) else {
+        let are_consecutive = numbers.is_sorted_by(|a, b| a.checked_add(1) == Some(*b));
+        let Some(&first) = numbers.first().filter(|_| are_consecutive) else {
             let help =
                 "list GPUs with consecutive numbers, or choose them with CUDA_VISIBLE_DEVICES";
             return self.refuse(entry, help);
@@ -170,15 +170,15 @@ impl Translation<'_> {
 
     fn strategy(&mut self, class: Class) {
         let name = class.name.to_lowercase();
-        let is_ours = ["auto", "ddp", "single_device", "singledevice"];
-        if !is_ours.iter().any(|it| name.starts_with(it)) {
+        let supported = ["auto", "ddp", "single_device", "singledevice"];
+        if !supported.iter().any(|it| name.starts_with(it)) {
             return self.refuse(
                 &class.path,
                 "replicas are data parallel, so choose auto or ddp",
             );
         }
-        let rules = [("process_group_backend", Rule::Is("dist_backend"))];
-        self.arguments(class, &rules, Some(Rule::Inert));
+        let rules = [("process_group_backend", Rule::MapsTo("dist_backend"))];
+        self.arguments(class, &rules, Some(Rule::Ignore));
     }
 
     fn profiler(&mut self, class: Class) {
@@ -191,23 +191,23 @@ impl Translation<'_> {
         self.set(&class.path, "profiler", kind);
         self.arguments(
             class,
-            &[("dirpath", Rule::Is("profile_dir"))],
-            Some(Rule::Inert),
+            &[("dirpath", Rule::MapsTo("profile_dir"))],
+            Some(Rule::Ignore),
         );
     }
 
     /// The class of the model or the data. Its arguments are options.
     fn module(&mut self, class: Class) {
-        let is_torchvisions = class
+        let is_torchvision = class
             .path
             .text()
             .is_some_and(|it| it.starts_with("torchvision.models."));
-        let rule = if is_torchvisions {
-            Rule::Inert
+        let rule = if is_torchvision {
+            Rule::Ignore
         } else {
-            Rule::Unused("null")
+            Rule::WarnUnless("null")
         };
-        if is_torchvisions {
+        if is_torchvision {
             self.set(&class.path, "arch", &class.name);
         }
         self.apply(rule, class.path);

@@ -1,56 +1,56 @@
 //! PyTorch's optimizers and schedulers.
 
-use super::Rule::{Inert, Is, Only, Unused};
+use super::Rule::{Ignore, MapsTo, RefuseUnless, WarnUnless};
 use super::{Class, Rule, Translation};
 
 const OPTIMIZER: [(&str, Rule); 16] = [
-    ("lr", Is("lr")),
-    ("weight_decay", Is("weight_decay")),
-    ("momentum", Is("momentum")),
-    ("nesterov", Is("nesterov")),
-    ("betas", Is("betas")),
-    ("eps", Is("eps")),
-    ("alpha", Is("alpha")),
-    ("dampening", Only("0")),
-    ("amsgrad", Only("false")),
-    ("centered", Only("false")),
-    ("maximize", Only("false")),
-    ("decoupled_weight_decay", Only("false")),
-    ("foreach", Inert),
-    ("fused", Inert),
-    ("capturable", Inert),
-    ("differentiable", Inert),
+    ("lr", MapsTo("lr")),
+    ("weight_decay", MapsTo("weight_decay")),
+    ("momentum", MapsTo("momentum")),
+    ("nesterov", MapsTo("nesterov")),
+    ("betas", MapsTo("betas")),
+    ("eps", MapsTo("eps")),
+    ("alpha", MapsTo("alpha")),
+    ("dampening", RefuseUnless("0")),
+    ("amsgrad", RefuseUnless("false")),
+    ("centered", RefuseUnless("false")),
+    ("maximize", RefuseUnless("false")),
+    ("decoupled_weight_decay", RefuseUnless("false")),
+    ("foreach", Ignore),
+    ("fused", Ignore),
+    ("capturable", Ignore),
+    ("differentiable", Ignore),
 ];
 
 const SCHEDULER: [(&str, Rule); 25] = [
-    ("step_size", Is("step_size")),
-    ("milestones", Is("milestones")),
-    ("gamma", Is("gamma")),
-    ("last_epoch", Only("-1")),
-    ("verbose", Inert),
+    ("step_size", MapsTo("step_size")),
+    ("milestones", MapsTo("milestones")),
+    ("gamma", MapsTo("gamma")),
+    ("last_epoch", RefuseUnless("-1")),
+    ("verbose", Ignore),
     // CosineAnnealingLR
-    ("T_max", Is("cosine_epochs")),
-    ("eta_min", Is("min_lr")),
+    ("T_max", MapsTo("cosine_epochs")),
+    ("eta_min", MapsTo("min_lr")),
     // OneCycleLR, which always spans the run
-    ("cycle_momentum", Is("cycle_momentum")),
-    ("total_steps", Unused("null")),
-    ("epochs", Unused("null")),
-    ("steps_per_epoch", Unused("null")),
-    ("pct_start", Only("0.3")),
-    ("anneal_strategy", Only("cos")),
-    ("base_momentum", Only("0.85")),
-    ("max_momentum", Only("0.95")),
-    ("div_factor", Only("25")),
-    ("final_div_factor", Only("10000")),
-    ("three_phase", Only("false")),
+    ("cycle_momentum", MapsTo("cycle_momentum")),
+    ("total_steps", WarnUnless("null")),
+    ("epochs", WarnUnless("null")),
+    ("steps_per_epoch", WarnUnless("null")),
+    ("pct_start", RefuseUnless("0.3")),
+    ("anneal_strategy", RefuseUnless("cos")),
+    ("base_momentum", RefuseUnless("0.85")),
+    ("max_momentum", RefuseUnless("0.95")),
+    ("div_factor", RefuseUnless("25")),
+    ("final_div_factor", RefuseUnless("10000")),
+    ("three_phase", RefuseUnless("false")),
     // ReduceLROnPlateau
-    ("factor", Is("gamma")),
-    ("patience", Is("plateau_patience")),
-    ("threshold", Only("0.0001")),
-    ("threshold_mode", Only("rel")),
-    ("cooldown", Only("0")),
-    ("min_lr", Only("0")),
-    ("eps", Only("1e-8")),
+    ("factor", MapsTo("gamma")),
+    ("patience", MapsTo("plateau_patience")),
+    ("threshold", RefuseUnless("0.0001")),
+    ("threshold_mode", RefuseUnless("rel")),
+    ("cooldown", RefuseUnless("0")),
+    ("min_lr", RefuseUnless("0")),
+    ("eps", RefuseUnless("1e-8")),
 ];
 
 fn owned(pairs: &[(&'static str, &str)]) -> Vec<(&'static str, String)> {
@@ -94,7 +94,7 @@ impl Translation<'_> {
         // It replaces the optimizer's rate.
         if let Some(peak) = class.take("max_lr") {
             self.entries.retain(|entry| entry.name != "lr");
-            self.apply(Is("lr"), peak);
+            self.apply(MapsTo("lr"), peak);
         }
         self.monitor(&mut class, "plateau_monitor");
         self.arguments(class, &SCHEDULER, None);

@@ -20,9 +20,9 @@ use crate::cli::{MachineOptions, Settings, UsageError, note, print, warn};
 use crate::data::{Augment, ImageData, Images, OnBadRow, Pass, Problem, check, check_closely};
 use crate::train::Result;
 
-/// Of `--labels`, whose features and probabilities are held in memory.
-const MOST_IMAGES: usize = 250_000;
-const MOST_PROBABILITIES: usize = 1 << 27;
+/// The limits of `--labels`, whose features and probabilities are held in memory.
+const MAX_IMAGES: usize = 250_000;
+const MAX_PROBABILITIES: usize = 1 << 27;
 /// Enlarging thumbnails further gives no better features.
 const THUMBNAILS_SIDE: usize = 128;
 /// Where the heads agree with fewer labels, hard images crowd out the wrong ones.
@@ -161,7 +161,7 @@ fn is_resnet(arch: &str) -> bool {
 
 fn refuse_size(all: &Images) -> Result<(), UsageError> {
     let (images, classes) = (all.len(), all.classes().len());
-    let most = MOST_IMAGES.min(MOST_PROBABILITIES / classes.max(1));
+    let most = MAX_IMAGES.min(MAX_PROBABILITIES / classes.max(1));
     match (
         classes + usize::from(all.is_multi_label()) > 1,
         images <= most,

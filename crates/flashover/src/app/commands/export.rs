@@ -100,7 +100,7 @@ fn check_destination(checkpoint: &Path, output: &Path) -> Result<(), UsageError>
     if target.metadata().is_ok_and(|it| it.len() == 0) {
         return Ok(());
     }
-    let victim = match target == source {
+    let existing = match target == source {
         true => "its source",
         false if is_onnx(output) && Onnx::is_export(&target) => return Ok(()),
         false if Checkpoint::read(&target).is_ok_and(|file| !file.is_plain()) => "a checkpoint",
@@ -109,6 +109,6 @@ fn check_destination(checkpoint: &Path, output: &Path) -> Result<(), UsageError>
         }
         false => return Ok(()),
     };
-    let cause = format!("the export would replace {victim}, {}", output.display());
+    let cause = format!("the export would replace {existing}, {}", output.display());
     Err(UsageError::new(cause).help("give -o another name"))
 }

@@ -143,7 +143,7 @@ impl Options {
         ))
     }
 
-    /// Its place, checked before the work begins.
+    /// The plot's path, checked before the sweep begins.
     fn picture(&self) -> Result<PathBuf, UsageError> {
         let path = self.output.clone().unwrap_or("lr.svg".into());
         let is_ours =

@@ -59,7 +59,8 @@ impl TtaOptions {
         classifier.tta(self.tta).tta_shift(self.tta_shift)
     }
 
-    /// What sets scores with these views apart from those with others.
+    /// A suffix for the validation's id, since scores with different augmentations are not
+    /// comparable.
     pub fn id(self) -> String {
         match (self.tta, self.tta_shift) {
             (false, 0) => String::new(),
@@ -68,7 +69,7 @@ impl TtaOptions {
     }
 }
 
-/// A hub model is only looked for once it is needed.
+/// Checks the name. A hub model is looked up later, since that may need the network.
 fn arch(name: &str) -> Result<String> {
     if !HubModel::is_meant(name) {
         architecture(name)?;

@@ -8,7 +8,7 @@ use clap::{Args, ValueEnum};
 pub struct OptimizerOptions {
     /// The optimizer; those that torch.optim has work as they do there
     #[arg(long, value_name = "NAME", default_value = "sgd")]
-    optimizer: Rule,
+    optimizer: OptimizerKind,
     /// The peak learning rate [default: 0.1 × global batch / 256 for sgd, 0.24 for airbench, else
     /// 0.001; a tenth of that from loaded weights, unless --recipe finetune sets it]
     #[arg(long, visible_alias = "learning-rate", value_name = "RATE")]
@@ -62,7 +62,7 @@ fn share(text: &str) -> Result<f64, String> {
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Rule {
+enum OptimizerKind {
     Sgd,
     Adam,
     Adamw,
@@ -73,9 +73,9 @@ enum Rule {
     Airbench,
 }
 
-/// Under airbench, the rates of the biases and of the head, as multiples of the filters'. The
-/// record has 0.053, 0.67 and 0.24, on a loss that is summed over 2,000 images and on logits that
-/// are divided by 256.
+/// Under airbench, the learning rates of the biases and of the head, as multiples of the filters'.
+/// The original script has 0.053, 0.67 and 0.24, on a loss that is summed over 2,000 images and on
+/// logits that are divided by 256.
 const AIRBENCH_RATES: [f64; 2] = [
     0.053 * 2000.0 / 0.24,
     0.67 * 2000.0 / (256.0 * 256.0) / 0.24,
@@ -90,7 +90,7 @@ impl OptimizerOptions {
         classifier: ImageClassifier,
         schedule: Schedule,
     ) -> Result<ImageClassifier, UsageError> {
-        if self.nesterov && (self.optimizer != Rule::Sgd || self.momentum == 0.0) {
+        if self.nesterov && (self.optimizer != OptimizerKind::Sgd || self.momentum == 0.0) {
             let error = UsageError::new("--nesterov needs sgd and a --momentum above 0");
             return Err(error.help("--no-nesterov turns it off"));
         }
@@ -98,7 +98,9 @@ impl OptimizerOptions {
             let error = UsageError::new(format!("--betas has {} values", self.betas.len()));
             return Err(error.help("give two, as in 0.9,0.999"));
         };
-        if self.optimizer == Rule::Airbench && !is_airbench(&classifier.card().architecture) {
+        if self.optimizer == OptimizerKind::Airbench
+            && !is_airbench(&classifier.card().architecture)
+        {
             let error = UsageError::new("--optimizer airbench has rates for --arch airbench alone");
             return Err(error.help("--optimizer muon suits any model"));
         }
@@ -121,9 +123,9 @@ impl OptimizerOptions {
         };
         let heads = format!("{{{}}}.*", classifier.heads().join(","));
         let heads = Group::new(&heads).orthogonalize(false);
-        if self.optimizer == Rule::Muon {
+        if self.optimizer == OptimizerKind::Muon {
             groups.push(heads);
-        } else if self.optimizer == Rule::Airbench {
+        } else if self.optimizer == OptimizerKind::Airbench {
             for (group, share) in [Group::new("*.bias"), heads]
                 .into_iter()
                 .zip(AIRBENCH_RATES)
@@ -138,14 +140,14 @@ impl OptimizerOptions {
         groups
     }
 
-    /// How many values the rule keeps for each value of a parameter.
+    /// How many state buffers the optimizer keeps for each parameter.
     pub fn buffers(&self) -> usize {
         let velocity = usize::from(self.momentum > 0.0);
         match self.optimizer {
-            Rule::Sgd => velocity,
-            Rule::Muon | Rule::Airbench => 1,
-            Rule::Adam | Rule::Adamw => 2,
-            Rule::Rmsprop => 1 + velocity,
+            OptimizerKind::Sgd => velocity,
+            OptimizerKind::Muon | OptimizerKind::Airbench => 1,
+            OptimizerKind::Adam | OptimizerKind::Adamw => 2,
+            OptimizerKind::Rmsprop => 1 + velocity,
         }
     }
 
@@ -156,25 +158,25 @@ impl OptimizerOptions {
     fn build(&self, [beta1, beta2]: [f64; 2]) -> Optimizer {
         let (lr, momentum, decay, eps) = (self.lr(), self.momentum, self.weight_decay, self.eps);
         match self.optimizer {
-            Rule::Sgd => (Sgd::new(lr).momentum(momentum).nesterov(self.nesterov))
+            OptimizerKind::Sgd => (Sgd::new(lr).momentum(momentum).nesterov(self.nesterov))
                 .weight_decay(decay)
                 .into(),
-            Rule::Adam => Adam::new(lr)
+            OptimizerKind::Adam => Adam::new(lr)
                 .betas(beta1, beta2)
                 .eps(eps)
                 .weight_decay(decay)
                 .into(),
-            Rule::Adamw => AdamW::new(lr)
+            OptimizerKind::Adamw => AdamW::new(lr)
                 .betas(beta1, beta2)
                 .eps(eps)
                 .weight_decay(decay)
                 .into(),
-            Rule::Muon => (Muon::new(lr).momentum(momentum).weight_decay(decay))
+            OptimizerKind::Muon => (Muon::new(lr).momentum(momentum).weight_decay(decay))
                 .beta2(beta2)
                 .eps(eps)
                 .into(),
-            Rule::Airbench => Muon::renormalized(lr).momentum(momentum).into(),
-            Rule::Rmsprop => (RmsProp::new(lr)
+            OptimizerKind::Airbench => Muon::renormalized(lr).momentum(momentum).into(),
+            OptimizerKind::Rmsprop => (RmsProp::new(lr)
                 .alpha(self.alpha)
                 .eps(eps)
                 .momentum(momentum)
@@ -190,7 +192,7 @@ pub struct ScheduleOptions {
     /// The learning rate schedule; linear, cosine and one-cycle update every step, the others every
     /// epoch
     #[arg(long, value_name = "NAME", default_value = "cosine")]
-    schedule: Shape,
+    schedule: ScheduleKind,
     /// Epochs of linear warm-up
     #[arg(long, value_name = "EPOCHS", default_value_t = 0)]
     warmup: usize,
@@ -227,7 +229,7 @@ pub struct ScheduleOptions {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Shape {
+enum ScheduleKind {
     Constant,
     Linear,
     Cosine,
@@ -254,18 +256,20 @@ impl ScheduleOptions {
             return Err(error.help("give --cosine-epochs too"));
         }
         let schedule = match self.schedule {
-            Shape::Constant => Schedule::constant(),
-            Shape::Linear => Schedule::linear(),
-            Shape::Cosine => self.cosine_epochs.map_or(Schedule::cosine(), |epochs| {
+            ScheduleKind::Constant => Schedule::constant(),
+            ScheduleKind::Linear => Schedule::linear(),
+            ScheduleKind::Cosine => self.cosine_epochs.map_or(Schedule::cosine(), |epochs| {
                 Schedule::cosine_by_epoch(
                     epochs,
                     self.min_lr / optimizer.lr().max(f64::MIN_POSITIVE),
                 )
             }),
-            Shape::OneCycle => Schedule::one_cycle().cycle_momentum(self.cycle_momentum),
-            Shape::Plateau => Schedule::plateau_with(monitor, self.gamma, self.plateau_patience),
-            Shape::Step => Schedule::step(self.step_size, self.gamma),
-            Shape::Multistep => Schedule::multistep(self.milestones.clone(), self.gamma),
+            ScheduleKind::OneCycle => Schedule::one_cycle().cycle_momentum(self.cycle_momentum),
+            ScheduleKind::Plateau => {
+                Schedule::plateau_with(monitor, self.gamma, self.plateau_patience)
+            }
+            ScheduleKind::Step => Schedule::step(self.step_size, self.gamma),
+            ScheduleKind::Multistep => Schedule::multistep(self.milestones.clone(), self.gamma),
         };
         Ok(schedule.warmup(self.warmup))
     }

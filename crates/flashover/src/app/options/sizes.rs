@@ -37,7 +37,7 @@ impl Sizes {
         Self { earlier, last }
     }
 
-    /// What a run says of them, unless they are those of validation.
+    /// A line for the log, unless training uses the validation size throughout.
     pub fn describe(&self, card: &ModelCard) -> Option<String> {
         let earlier =
             (self.earlier.iter()).map(|(side, end)| format!("{side} px before epoch {end}, then "));
@@ -66,7 +66,8 @@ impl SizeOptions {
     }
 }
 
-/// Sides grow in a few steps, since a GPU tunes its kernels for each. The last epoch has the last.
+/// The size grows in only a few steps, since a GPU autotunes its kernels for each. The last epoch
+/// always has the final size.
 fn ramp(
     [first, last]: [usize; 2],
     [from, to]: [f64; 2],
@@ -76,7 +77,7 @@ fn ramp(
     let (step, mut earlier) = ((last / 8).next_power_of_two(), Vec::new());
     let mut begin = 0;
     for side in (first..last).step_by(step) {
-        // A side serves until the straight line is nearer to the next.
+        // A size is used until the linear ramp is nearer to the next one.
         let middle = (side + last.min(side + step)) as f64 / 2.0;
         let share = from + (to - from) * (middle - first as f64) / (last - first) as f64;
         let end = ((share * epochs as f64).round() as usize).min(epochs.saturating_sub(1));

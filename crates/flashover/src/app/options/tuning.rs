@@ -3,14 +3,14 @@
 use clap::{Args, ValueEnum};
 
 use super::LoaderOptions;
-use crate::app::resolve::most_for_head;
+use crate::app::resolve::max_images_for_head;
 use crate::classifier::{FeatureCache, HeadFit, ImageClassifier};
 use crate::cli::{Settings, UsageError, value};
 use crate::data::{Images, available_memory};
 use crate::nn::state::{Pattern, freeze_matching, freeze_statistics, parameter_names};
 use crate::train::Result;
 
-/// No architecture's features take more.
+/// An upper bound on the size of one image's features.
 const FEATURE_BYTES: u64 = 8192 * 4;
 
 #[derive(Args)]
@@ -62,24 +62,24 @@ impl TuningOptions {
         }
 
         let bytes = (training.len() + validation) as u64 * FEATURE_BYTES;
-        let reuses = is_head_alone && bytes <= available_memory().max(1 << 30) / 2;
+        let fits_cache = is_head_alone && bytes <= available_memory().max(1 << 30) / 2;
         let cache = |images: usize| FeatureCache::new(loading.batch_size.min(images));
         // Auxiliary heads learn from the layers inside the backbone.
-        let has_use = reuses && has_one_view(settings) && classifier.heads().len() == 1;
+        let can_cache = fits_cache && has_fixed_pixels(settings) && classifier.heads().len() == 1;
         let has_epochs = settings.read::<usize>("epochs") != Some(0);
-        let of_training = (has_use && has_epochs).then(|| cache(training.len()));
-        let of_validation = (reuses && has_epochs).then(|| cache(validation));
+        let of_training = (can_cache && has_epochs).then(|| cache(training.len()));
+        let of_validation = (fits_cache && has_epochs).then(|| cache(validation));
         classifier = classifier.reuse_features(of_training.clone(), of_validation);
         if !self.fit_head {
             return Ok(classifier);
         }
 
-        let most = most_for_head(classifier.card().num_classes);
+        let most = max_images_for_head(classifier.card().num_classes);
         let limit = epoch_limit(settings, training.len(), loading.batch_size);
         let sample = training.sample(most.min(limit));
         let loader = loading.one_pass(&sample, &classifier.card().preprocessing)?;
-        let fit =
-            HeadFit::new(loader).filling(of_training.filter(|_| sample.len() == training.len()));
+        let fit = HeadFit::new(loader)
+            .cache_features(of_training.filter(|_| sample.len() == training.len()));
         classifier.head_first(match self.head_decay {
             Some(decay) => fit.decay(decay),
             None => fit,
@@ -88,7 +88,7 @@ impl TuningOptions {
 }
 
 /// Whether a training image has the same pixels in every epoch.
-fn has_one_view(settings: &Settings) -> bool {
+fn has_fixed_pixels(settings: &Settings) -> bool {
     let is_off = |key| settings.read(key) == Some(0.0);
     (settings.read::<String>("augment")).is_some_and(|it| it == "none")
         && is_off("mixup")
@@ -97,7 +97,7 @@ fn has_one_view(settings: &Settings) -> bool {
         && !(settings.is_set("start_size") || settings.is_set("train_size"))
 }
 
-/// How many of so many `images` an epoch reads, in a run that is only a trial.
+/// How many of the `images` an epoch reads, under the options that limit its batches.
 fn epoch_limit(settings: &Settings, images: usize, batch_size: usize) -> usize {
     let key = "limit_train_batches";
     match (settings.read::<usize>(key), settings.read::<f64>(key)) {

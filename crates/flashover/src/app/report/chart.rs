@@ -49,12 +49,12 @@ pub struct Line {
 
 /// Twice the size at which it is shown, because coordinates are whole numbers.
 const SIZE: (u32, u32) = (720, 480);
-const MOST_POINTS: usize = 300;
+const MAX_POINTS: usize = 300;
 /// A line of more points has no dots.
-const MOST_DOTS: usize = 40;
+const MAX_DOTS: usize = 40;
 
 /// Whether the values span so many powers of ten that a linear axis would flatten most of them.
-pub fn suits_logarithm(lines: &[Line]) -> bool {
+pub fn needs_log_scale(lines: &[Line]) -> bool {
     let (least, most) = extent(lines, |(_, y)| y);
     least > 0.0 && most > 100.0 * least
 }
@@ -67,7 +67,7 @@ pub fn is_drawable(value: f64) -> bool {
 /// Draws `lines`, of which at least one has a point. The x axis counts whole `unit`s.
 pub fn draw(mut lines: Vec<Line>, unit: &str, logarithmic: bool) -> Result<Markup> {
     for line in &mut lines {
-        line.points = thinned(&line.points);
+        line.points = downsampled(&line.points);
         if logarithmic {
             line.points.iter_mut().for_each(|(_, y)| *y = y.log10());
         }
@@ -115,7 +115,7 @@ pub fn draw(mut lines: Vec<Line>, unit: &str, logarithmic: bool) -> Result<Marku
             let color = RGBColor(red, green, blue).mix(if line.is_faint { 0.45 } else { 1.0 });
             let style = color.stroke_width(if line.is_faint { 2 } else { 4 });
             chart.draw_series(LineSeries::new(line.points.iter().copied(), style))?;
-            if line.points.len() <= if line.is_faint { 1 } else { MOST_DOTS } {
+            if line.points.len() <= if line.is_faint { 1 } else { MAX_DOTS } {
                 let dot = |&point| Circle::new(point, 5, color.filled());
                 chart.draw_series(line.points.iter().map(dot))?;
             }
@@ -133,12 +133,12 @@ fn extent(lines: &[Line], coordinate: fn((f64, f64)) -> f64) -> (f64, f64) {
 }
 
 /// The means of runs of neighbours, few enough to draw.
-fn thinned(points: &[(f64, f64)]) -> Vec<(f64, f64)> {
+fn downsampled(points: &[(f64, f64)]) -> Vec<(f64, f64)> {
     let mean = |run: &[(f64, f64)]| {
         let (x, y) = run.iter().fold((0.0, 0.0), |a, b| (a.0 + b.0, a.1 + b.1));
         (x / run.len() as f64, y / run.len() as f64)
     };
-    let runs = points.chunks(points.len().div_ceil(MOST_POINTS).max(1));
+    let runs = points.chunks(points.len().div_ceil(MAX_POINTS).max(1));
     runs.map(mean).collect()
 }
 
@@ -184,7 +184,7 @@ mod tests {
                     color: COLORS[0],
                     is_faint: false,
                 }];
-                let logarithmic = suits_logarithm(&lines);
+                let logarithmic = needs_log_scale(&lines);
                 let svg = draw(lines, "step", logarithmic).unwrap().into_string();
                 assert_eq!(svg.matches("<circle").count(), 2, "{a} {b}");
                 assert!(svg.len() < 5000 && !svg.contains("NaN"), "{a} {b}");

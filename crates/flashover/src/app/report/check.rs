@@ -7,14 +7,14 @@ use std::path::{Path, PathBuf};
 use maud::{Markup, html};
 
 use super::page::frame;
-use super::picture::MOST_SIDE;
-use super::{Picture, grouped, save, tail};
+use super::picture::MAX_THUMBNAIL_SIDE;
+use super::{Picture, path_tail, save, with_commas};
 use crate::data::{Decoding, ImageData, Problem, ProblemKind, Report, ValueRange};
 use crate::train::Result;
 
 const TITLE: &str = "Flashover's check of a data set";
 /// Of each section.
-const MOST_SHOWN: usize = 300;
+const MAX_SHOWN: usize = 300;
 
 /// Whether `file` is a page that this command has written, and may replace.
 pub fn is_check_page(file: &Path) -> bool {
@@ -42,7 +42,7 @@ pub fn write_check_page(report: &Report, data: &ImageData, output: &Path) -> Res
             .iter()
             .filter(move |it| section(it) == Some(place))
     };
-    let shown = (0..sections.len()).flat_map(|place| of(place).take(MOST_SHOWN));
+    let shown = (0..sections.len()).flat_map(|place| of(place).take(MAX_SHOWN));
     let pictures = pictures(
         data,
         shown
@@ -51,12 +51,12 @@ pub fn write_check_page(report: &Report, data: &ImageData, output: &Path) -> Res
     );
     let figure = |path: &PathBuf, caption: Markup| {
         html! {
-            figure title=(tail(path, 3)) {
+            figure title=(path_tail(path, 3)) {
                 @match pictures.get(path) {
-                    Some(picture) => { img src=(picture.url()) alt=(tail(path, 2)); }
+                    Some(picture) => { img src=(picture.url()) alt=(path_tail(path, 2)); }
                     None => { .missing.note { "unreadable" } }
                 }
-                figcaption { (caption) .note { span.file { bdi { (tail(path, 3)) } } } }
+                figcaption { (caption) .note { span.file { bdi { (path_tail(path, 3)) } } } }
             }
         }
     };
@@ -69,16 +69,16 @@ pub fn write_check_page(report: &Report, data: &ImageData, output: &Path) -> Res
         header {
             h1 { "Labels and copies" }
             p.note {
-                (grouped(report.images as u64)) " images of " (grouped(report.classes as u64)) " classes. A suspect has its "
+                (with_commas(report.images as u64)) " images of " (with_commas(report.classes as u64)) " classes. A suspect has its "
                 span.label { "label" } ", and the " span.guess { "likelier class" } " with the score."
                 @if others > 0 { " The command also lists " (others) " problems of other kinds." }
             }
         }
         @if others == report.problems.len() { p { "No suspect label or copy was found." } }
         @for (place, heading) in sections.iter().enumerate() { @if let count @ 1.. = of(place).count() { section {
-            h2 { (heading) ": " (grouped(count as u64)) }
-            @if count > MOST_SHOWN { p.note { "These are the first " (MOST_SHOWN) "." } }
-            .card { .gallery { @for problem in of(place).take(MOST_SHOWN) {
+            h2 { (heading) ": " (with_commas(count as u64)) }
+            @if count > MAX_SHOWN { p.note { "These are the first " (MAX_SHOWN) "." } }
+            .card { .gallery { @for problem in of(place).take(MAX_SHOWN) {
                 @if let Some(it) = &problem.suspicion {
                     (figure(&problem.path, html! {
                         .label title=(it.label) { span { (it.label) } }
@@ -102,7 +102,7 @@ fn pictures(data: &ImageData, wanted: HashSet<&PathBuf>) -> HashMap<PathBuf, Pic
     let picture = |(index, path): (usize, PathBuf)| {
         let mut decoding = Decoding::default();
         decoding.value_range = ValueRange::of_file(&path);
-        let picture = Picture::of_centre(&all.select([index]), [MOST_SIDE; 2], decoding);
+        let picture = Picture::of_centre(&all.select([index]), [MAX_THUMBNAIL_SIDE; 2], decoding);
         Some((path, picture.ok()?))
     };
     found.filter_map(picture).collect()

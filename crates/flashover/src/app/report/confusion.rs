@@ -8,13 +8,13 @@ use maud::{Markup, html};
 use super::chart::{COLORS, Color};
 use super::page::run_heading;
 use super::run::validated;
-use super::validation::{Class, Confusion, MOST_MISTAKES, Mistake};
-use super::{Picture, Run, Validation, grouped, percent};
+use super::validation::{Class, Confusion, MAX_MISTAKES, Mistake};
+use super::{Picture, Run, Validation, percent, with_commas};
 
 /// Past this many classes a matrix of numbers gives way to a picture.
-const MOST_IN_TABLE: usize = 20;
+const MAX_IN_TABLE: usize = 20;
 /// Past this many classes a square of the picture stands for several.
-const MOST_IN_PICTURE: usize = 125;
+const MAX_IN_PICTURE: usize = 125;
 const LISTED: usize = 8;
 const RIGHT: Color = COLORS[0];
 const WRONG: Color = COLORS[7];
@@ -33,7 +33,7 @@ pub fn section(runs: &[Run]) -> Result<Markup> {
                     .beside {
                         @if validation.tags.is_some() {
                             (tags(validation))
-                        } @else if validation.classes.len() <= MOST_IN_TABLE {
+                        } @else if validation.classes.len() <= MAX_IN_TABLE {
                             (table(validation))
                         } @else {
                             (heat_map(validation)?)
@@ -49,7 +49,7 @@ pub fn section(runs: &[Run]) -> Result<Markup> {
 }
 
 fn caption(run: &Run, validation: &Validation) -> Markup {
-    let (images, is_one_run) = (grouped(validation.images()), run.folds.is_empty());
+    let (images, is_one_run) = (with_commas(validation.images()), run.folds.is_empty());
     let kind = if is_one_run {
         " validation images"
     } else {
@@ -58,10 +58,10 @@ fn caption(run: &Run, validation: &Validation) -> Markup {
     html! {
         @match validation.tags {
             Some(_) => { "On " (images) (kind) }
-            None => { (grouped(validation.wrong())) " of " (images) (kind) " were wrong" }
+            None => { (with_commas(validation.wrong())) " of " (images) (kind) " were wrong" }
         }
         @if is_one_run {
-            " at step " (grouped(validation.step)) " (epoch " (validation.epoch) ", counted from 0)"
+            " at step " (with_commas(validation.step)) " (epoch " (validation.epoch) ", counted from 0)"
         } @else {
             ", each by the model that had not seen it"
         }
@@ -84,7 +84,7 @@ fn tags(validation: &Validation) -> Markup {
                 th { "Tag" }
                 @for name in ["Images", "Average precision", "Precision", "Recall"] { th.number { (name) } }
             }
-            @for tag in tags.into_iter().take(MOST_IN_PICTURE) { tr {
+            @for tag in tags.into_iter().take(MAX_IN_PICTURE) { tr {
                 td { (tag.name) }
                 td.number { (tag.images) }
                 td.number { (tag.average_precision.map_or("–".into(), |it| percent(it, 100.0))) }
@@ -140,7 +140,7 @@ fn accuracy(class: &Class) -> String {
 
 fn heat_map(validation: &Validation) -> Result<Markup> {
     let classes = validation.classes.len();
-    let block = classes.div_ceil(MOST_IN_PICTURE);
+    let block = classes.div_ceil(MAX_IN_PICTURE);
     let side = classes.div_ceil(block);
     let mut squares = vec![[0.0; 2]; side * side];
     for (label, class) in validation.classes.iter().enumerate() {
@@ -169,10 +169,10 @@ fn heat_map(validation: &Validation) -> Result<Markup> {
                 span.key style=(RIGHT.style()) { "right" }
                 span.key style=(WRONG.style()) { "wrong" }
                 br;
-                (grouped(classes as u64)) " true classes down and guesses across, in order"
+                (with_commas(classes as u64)) " true classes down and guesses across, in order"
                 @if block > 1 { ", " (block) " to a square" }
                 "."
-                @if left_out > 0 { " The " (grouped(left_out)) " rarest mistakes are left out." }
+                @if left_out > 0 { " The " (with_commas(left_out)) " rarest mistakes are left out." }
             }
         }
     })
@@ -191,7 +191,7 @@ fn commonest(validation: &Validation) -> Markup {
 }
 
 pub fn mistakes(runs: &[Run]) -> Markup {
-    let shown = if runs.len() == 1 { MOST_MISTAKES } else { 8 };
+    let shown = if runs.len() == 1 { MAX_MISTAKES } else { 8 };
     html! {
         @if validated(runs).next().is_some() { section #mistakes {
             h2 { "Worst mistakes" }
@@ -225,7 +225,7 @@ fn mistake(mistake: &Mistake, validation: &Validation) -> Markup {
             }
         }
     };
-    let path = super::tail(Path::new(&mistake.path), 2);
+    let path = super::path_tail(Path::new(&mistake.path), 2);
     let file = Path::new(&mistake.path).file_name().unwrap_or_default();
     html! {
         figure title=(path) {

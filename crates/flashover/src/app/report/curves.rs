@@ -18,7 +18,7 @@ const COMPARED: [(&str, &str); 6] = [
     ("val_top5", "Validation top-5, %"),
 ];
 /// Charts of whatever else a task has logged.
-const MOST_OTHERS: usize = 9;
+const MAX_OTHERS: usize = 9;
 
 /// A column of a run, and its mean over each epoch if that was logged too.
 struct Curve<'a> {
@@ -51,7 +51,7 @@ pub fn section(runs: &[Run]) -> Result<Markup> {
         .map(|name| name.strip_suffix("_epoch").unwrap_or(name))
         .filter(|&name| name != "train_top5" && COMPARED.iter().all(|known| known.0 != name))
         .collect();
-    charts.extend((others.into_iter().take(MOST_OTHERS)).map(|name| (name, of_each(name))));
+    charts.extend((others.into_iter().take(MAX_OTHERS)).map(|name| (name, of_each(name))));
 
     let mut started = runs.iter().filter(|run| run.history.end().is_some());
     let by_epoch = started.all(|run| run.history.has_epochs);
@@ -118,7 +118,7 @@ fn figure(title: &str, curves: &[Curve], by_epoch: bool) -> Result<Option<Markup
         return Ok(None);
     }
     lines.sort_by_key(|line| !line.is_faint);
-    let logarithmic = curves[0].metric.contains("loss") && chart::suits_logarithm(&lines);
+    let logarithmic = curves[0].metric.contains("loss") && chart::needs_log_scale(&lines);
     let left_out: usize = curves.iter().map(Curve::left_out).sum();
     let unit = if by_epoch { "epochs" } else { "steps" };
     Ok(Some(html! {

@@ -5,14 +5,14 @@ use maud::{Markup, html};
 use super::page::run_heading;
 use super::run::validated;
 use super::validation::Class;
-use super::{Run, Validation, grouped};
+use super::{Run, Validation, with_commas};
 use crate::classifier::{mean, wilson};
 
 const WEAKEST: usize = 5;
-/// An interval of more points than this says too little.
+/// A confidence interval wider than this, in percentage points, says too little.
 const WIDE: f64 = 10.0;
 /// Training's top-1 may be so many points ahead without overfitting.
-const USUAL_GAP: f64 = 10.0;
+const NORMAL_GAP: f64 = 10.0;
 /// A model that is below this on its own training images has more to learn.
 const WELL_FITTED: f64 = 90.0;
 
@@ -85,7 +85,7 @@ impl Evidence {
         } = self;
         let ahead = self
             .training_top1
-            .filter(|&it| it > high && it - score > USUAL_GAP);
+            .filter(|&it| it > high && it - score > NORMAL_GAP);
         let rise = (self.losses.zip(self.training_loss))
             .filter(|&([lowest, last], training)| last > 1.2 * lowest + 0.02 && last > training);
         let on_both = |training: f64| {
@@ -155,7 +155,7 @@ fn advice(run: &Run, validation: &Validation, evidence: Evidence, fit: Fit) -> V
     let weakest = weakest(validation);
     let lagging = weakest
         .first()
-        .filter(|it| it.1 < evidence.score - USUAL_GAP);
+        .filter(|it| it.1 < evidence.score - NORMAL_GAP);
     let is_rare =
         lagging.is_some_and(|it| Some(2 * u64::from(it.0.images)) < counts().max().map(u64::from));
     let steps = [
@@ -240,7 +240,7 @@ fn card(run: &Run, validation: &Validation) -> Markup {
     html! {
         .beside {
             div {
-                p.score { b { (format!("{score:.1}%")) } @if are_tags { " mAP" } @else { " top-1" } " on " (grouped(validation.images())) " " (images) " images" }
+                p.score { b { (format!("{score:.1}%")) } @if are_tags { " mAP" } @else { " top-1" } " on " (with_commas(validation.images())) " " (images) " images" }
                 .range {
                     .interval style=(format!("left:{low:.1}%;width:{:.1}%", high - low)) {}
                     .mark style=(format!("left:{score:.1}%")) {}

@@ -29,7 +29,7 @@ pub use validation::Validation;
 
 const PAGE: &str = "report.html";
 
-/// Where the page goes in `folder`: beside any other file of its name.
+/// The report's path in `folder`: `report.html`, unless a user's own file has that name.
 pub fn page_of(folder: &Path) -> PathBuf {
     let first = folder.join(PAGE);
     match !first.exists() || fs::read_to_string(&first).is_ok_and(|text| page::is_ours(&text)) {
@@ -38,8 +38,8 @@ pub fn page_of(folder: &Path) -> PathBuf {
     }
 }
 
-/// The last `parts` of `path`. A page is made to be mailed, and the rest tells of the machine.
-fn tail(path: &Path, parts: usize) -> String {
+/// The last `parts` of `path`. Pages get shared, so they show no full paths.
+fn path_tail(path: &Path, parts: usize) -> String {
     let is_name = |part: &Component| matches!(part, Component::Normal(_));
     let names: Vec<_> = path.components().filter(is_name).collect();
     path_text(&PathBuf::from_iter(
@@ -62,10 +62,10 @@ fn save(page: maud::Markup, output: &Path) -> Result<(), UsageError> {
 }
 
 /// `count` with commas between its thousands.
-fn grouped(count: u64) -> String {
+fn with_commas(count: u64) -> String {
     match count {
         ..1000 => count.to_string(),
-        _ => format!("{},{:03}", grouped(count / 1000), count % 1000),
+        _ => format!("{},{:03}", with_commas(count / 1000), count % 1000),
     }
 }
 

@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use super::page::run_key;
-use super::{Run, grouped, time};
+use super::{Run, time, with_commas};
 
 type Figure = (&'static str, fn(&Run) -> Option<String>);
 
@@ -20,7 +20,7 @@ const FIGURES: [Figure; 11] = [
     ("Trained / scored", |run| {
         let validation = run.validation.as_ref()?;
         let counts = [validation.training_images? as u64, validation.images()];
-        Some(counts.map(grouped).join(" / "))
+        Some(counts.map(with_commas).join(" / "))
     }),
     ("Epochs", |run| {
         let end = run.history.end().filter(|_| run.history.has_epochs)?;
@@ -28,7 +28,7 @@ const FIGURES: [Figure; 11] = [
         let planned = run.setting("epochs").filter(|all| *all != done.to_string());
         Some(planned.map_or(done.to_string(), |all| format!("{done} of {all}")))
     }),
-    ("Steps", |run| Some(grouped(run.history.end()?.step))),
+    ("Steps", |run| Some(with_commas(run.history.end()?.step))),
     ("Last launch", |run| {
         Some(time::duration(time::total(&run.time.as_ref()?.parts)))
     }),

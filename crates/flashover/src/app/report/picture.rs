@@ -1,4 +1,4 @@
-//! Small images inside text.
+//! Thumbnails as data URLs.
 
 use crate::classifier::InputFormat;
 use crate::data::transform::ResizeCenterCrop;
@@ -11,7 +11,7 @@ use image::codecs::png::PngEncoder;
 use image::{ExtendedColorType, ImageEncoder, ImageFormat};
 use serde::{Deserialize, Serialize};
 
-pub(super) const MOST_SIDE: usize = 128;
+pub(super) const MAX_THUMBNAIL_SIDE: usize = 128;
 
 /// The bytes of a PNG or JPEG file. They are stored as Base64.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -21,7 +21,7 @@ pub struct Picture(Vec<u8>);
 impl Picture {
     /// The crop that a model with this `input` sees of one of `images`, made small.
     pub fn as_seen(images: &Images, index: usize, input: &InputFormat) -> Result<Self> {
-        let side = input.image_size.min(MOST_SIDE);
+        let side = input.image_size.min(MAX_THUMBNAIL_SIDE);
         let resize = (input.resize * side).div_ceil(input.image_size);
         Self::of_centre(&images.select([index]), [resize, side], input.decoding)
     }

@@ -12,7 +12,7 @@ use serde_json::{Map, Value};
 
 use super::chart::{COLORS, Color};
 use super::history::History;
-use super::{Validation, tail};
+use super::{Validation, path_tail};
 
 const CONFIG: &str = "config.yaml";
 const METRICS: &str = "metrics.csv";
@@ -58,7 +58,7 @@ impl Run {
                 return Err(error.help("write several pages, with -o").into());
             }
         }
-        let names = |parts| found.iter().map(move |(_, real)| tail(real, parts));
+        let names = |parts| found.iter().map(move |(_, real)| path_tail(real, parts));
         let tells_apart =
             |&parts: &usize| names(parts).collect::<HashSet<_>>().len() == found.len();
         let parts = (1..=64).find(tells_apart).unwrap_or(1);
@@ -73,7 +73,7 @@ impl Run {
             name: &name,
             problems: Vec::new(),
         };
-        let settings = reader.read(&tail(&config_of(folder), 1), read_settings);
+        let settings = reader.read(&path_tail(&config_of(folder), 1), read_settings);
         let history = reader.read(METRICS, History::read).unwrap_or_default();
         if history.damaged_rows > 0 {
             let (path, count) = (Path::new(&name).join(METRICS), history.damaged_rows);
@@ -90,7 +90,7 @@ impl Run {
         let folds = Vec::from_iter(
             folders
                 .zip(COLORS)
-                .map(|(it, color)| Self::read(&it, tail(&it, 1), color)),
+                .map(|(it, color)| Self::read(&it, path_tail(&it, 1), color)),
         );
         let mut problems = reader.problems;
         problems.extend(folds.iter().flat_map(|it| it.problems.clone()));
@@ -158,7 +158,7 @@ fn read_settings(path: &Path) -> Result<Map<String, Value>> {
         for item in items {
             let path = item.as_str().map(Path::new);
             if let Some(path) = path.filter(|it| it.has_root() || PATHS.contains(&key.as_str())) {
-                *item = tail(path, 1).into();
+                *item = path_tail(path, 1).into();
             }
         }
     }

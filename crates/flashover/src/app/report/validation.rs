@@ -13,11 +13,11 @@ use crate::train::Result;
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{Picture, tail};
+use super::{Picture, path_tail};
 
 const VERSION: u32 = 1;
-const MOST_CONFUSIONS: usize = 20_000;
-pub(super) const MOST_MISTAKES: usize = 24;
+const MAX_CONFUSIONS: usize = 20_000;
+pub(super) const MAX_MISTAKES: usize = 24;
 /// Stands for a logit past the data's classes, and for logits that are not numbers.
 const NO_CLASS: &str = "(no class)";
 
@@ -35,7 +35,7 @@ pub struct Validation {
     /// Whether it is of test images, and so the run's latest and not its best.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_test: bool,
-    /// The step after which the run has validated on these images.
+    /// The step at which the validation set last changed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub since: u64,
     /// The 95% interval of its top-1 or its mAP.
@@ -121,7 +121,7 @@ impl Validation {
         micro_f1: f64,
         describe: impl Fn(usize) -> Described,
     ) -> Self {
-        // Each image's worst tag, with how far its logit is on the wrong side.
+        // Each image's worst tag, and how far its logit is on the wrong side of 0.
         let worst = |answer: &Answer| {
             let error = |tag: usize| {
                 if answer.has(tag) {
@@ -138,14 +138,14 @@ impl Validation {
         let mut wrong = Vec::from_iter(answers.iter().filter_map(|it| Some((worst(it)?, it))));
         wrong.sort_by(|a, b| b.0.0.total_cmp(&a.0.0));
         let mistake = |((error, tag), answer): ((f32, usize), &Answer)| {
-            let ((path, picture), sureness) =
+            let ((path, picture), confidence) =
                 (describe(answer.index), probabilities(&[error], true)[0]);
             Mistake {
-                path: tail(&path, 2),
+                path: path_tail(&path, 2),
                 label: tag,
                 guess: tag,
-                label_probability: Some(1.0 - sureness),
-                guess_probability: Some(sureness),
+                label_probability: Some(1.0 - confidence),
+                guess_probability: Some(confidence),
                 picture,
                 has_tag: Some(answer.has(tag)),
             }
@@ -165,7 +165,7 @@ impl Validation {
                 micro_f1,
             }),
             classes: classes.collect(),
-            mistakes: wrong.into_iter().take(MOST_MISTAKES).map(mistake).collect(),
+            mistakes: wrong.into_iter().take(MAX_MISTAKES).map(mistake).collect(),
             ..Self::default()
         }
     }
@@ -199,7 +199,7 @@ impl Validation {
         let mut confusions: Vec<_> = confusions.collect();
         // Of equally rare ones, those of all labels alike are left out, not those of the last.
         confusions.sort_by_key(|&Confusion(a, b, count)| (Reverse(count), (a + b) % 64));
-        confusions.truncate(MOST_CONFUSIONS);
+        confusions.truncate(MAX_CONFUSIONS);
 
         let loss = |answer: &Answer| answer.log_probabilities[1].abs();
         wrong.sort_by(|(a, _), (b, _)| loss(b).total_cmp(&loss(a)));
@@ -208,7 +208,7 @@ impl Validation {
             let [guess_probability, label_probability] =
                 (answer.log_probabilities).map(|log| (!log.is_nan()).then(|| log.exp()));
             Mistake {
-                path: tail(&path, 2),
+                path: path_tail(&path, 2),
                 label: answer.classes[0],
                 guess,
                 label_probability,
@@ -221,7 +221,7 @@ impl Validation {
             version: VERSION,
             classes,
             confusions,
-            mistakes: wrong.into_iter().take(MOST_MISTAKES).map(mistake).collect(),
+            mistakes: wrong.into_iter().take(MAX_MISTAKES).map(mistake).collect(),
             ..Self::default()
         }
     }

@@ -70,7 +70,7 @@ fn head_of(origin: &Origin, architecture: &Architecture) -> Result<Option<ModelC
 }
 
 /// The card of a model whose head stays. With `data`, its classes are named as that names them.
-pub fn as_they_are(
+pub fn with_kept_head(
     settings: &Settings,
     origin: &Origin,
     data: Option<&ImageData>,
@@ -135,7 +135,7 @@ pub fn as_they_are(
             "{counts}, without names: the accuracy holds only if these are their first {ours}; --classes FILE names them all"
         ));
     }
-    card.classes = in_the_tools_order(origin, data);
+    card.classes = in_training_tool_order(origin, data);
     Ok(card)
 }
 
@@ -158,7 +158,7 @@ fn check_names(card: &ModelCard, listed: &[String]) -> Result<(), UsageError> {
 
 /// The card of a model that is to learn the classes of `data`. They keep the order of any head
 /// that has just these classes.
-pub fn to_learn(
+pub fn for_training(
     settings: &Settings,
     origin: &Origin,
     data: &ImageData,
@@ -172,7 +172,7 @@ pub fn to_learn(
     card.classes = match (listed, &head) {
         (Some(listed), _) => listed,
         (None, Some(head)) => match head.classes_as_in(found) {
-            names if names.is_empty() => in_the_tools_order(origin, data),
+            names if names.is_empty() => in_training_tool_order(origin, data),
             names => reordered(&names, found).unwrap_or(found.into()),
         },
         (None, None) => found.into(),
@@ -199,7 +199,7 @@ pub fn to_learn(
 }
 
 /// The classes of `data` as the tool that wrote the weights would have numbered them.
-fn in_the_tools_order(origin: &Origin, data: &ImageData) -> Vec<String> {
+fn in_training_tool_order(origin: &Origin, data: &ImageData) -> Vec<String> {
     let by_text = data.classes().to_vec();
     let splits = [Split::Train, Split::Validation, Split::Test];
     // CIFAR and IDX files number their classes themselves.

@@ -16,9 +16,10 @@ pub fn open(
     origin: &Origin,
     listed: Option<&[String]>,
 ) -> Result<ImageData> {
-    // New training may be for any classes, whatever those of its first weights are.
-    let is_settled = purpose == Purpose::Evaluate || matches!(origin, Origin::Resumed { .. });
-    let own = origin.card().filter(|_| is_settled);
+    // A new run may have any classes, whatever those of its initial weights are.
+    let has_fixed_classes =
+        purpose == Purpose::Evaluate || matches!(origin, Origin::Resumed { .. });
+    let own = origin.card().filter(|_| has_fixed_classes);
     let mut options = table_options(settings)?;
     options.classes = listed
         .or(own.map(|card| &card.classes[..]))
@@ -59,7 +60,7 @@ pub fn table_options(settings: &Settings) -> Result<OpenOptions> {
     Ok(options)
 }
 
-/// It says how it has read DATA, but only once, since each fold opens it again.
+/// Opens DATA and prints its notes and warnings, each only once, since every fold opens it again.
 pub fn open_with(settings: &Settings, options: &OpenOptions) -> Result<ImageData> {
     static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
     let data = ImageData::open_with(settings.path("path").unwrap_or("demo".into()), options)?;

@@ -1,4 +1,4 @@
-//! `--recipe finetune`: the head on frozen features, and then the whole model, gently.
+//! `--recipe finetune`: a linear probe, and then the whole model at a low learning rate.
 //!
 //! Its rules follow from the number of images and of classes. They were tuned on the jobs `TUNING`
 //! in `benches/peers/finetune_jobs.py`.
@@ -12,28 +12,28 @@ use crate::data::{ImageData, Images, Split};
 use crate::models::Architecture;
 use crate::train::Result;
 
-/// Any of these says that the user has a way of training in mind.
-const OWN_WAY: [&str; 5] = ["recipe", "optimizer", "lr", "momentum", "nesterov"];
-/// Any of these says how the best checkpoint is chosen.
-const OWN_BEST: [&str; 4] = ["monitor", "monitor_mode", "early_stopping", "save_top_k"];
+/// Giving any of these turns the default recipe off.
+const OPTIMIZER_KEYS: [&str; 5] = ["recipe", "optimizer", "lr", "momentum", "nesterov"];
+/// Giving any of these leaves the choice of the best checkpoint to the user.
+const BEST_CHECKPOINT_KEYS: [&str; 4] = ["monitor", "monitor_mode", "early_stopping", "save_top_k"];
 /// What `--print-config` assumes of data that it cannot open.
-const USUAL_COUNTS: [usize; 10] = [50; 10];
-/// The head's learning rate, as a share of the weights' typical size.
-const RATE_PER_SIZE: f64 = 0.008;
-/// On fewer training images the rate falls in proportion, or the backbone would learn them by heart.
-const IMAGES_FOR_FULL_RATE: f64 = 500.0;
-/// That of torchvision's ResNets.
-const USUAL_SIZE: f64 = 0.03;
+const ASSUMED_CLASS_COUNTS: [usize; 10] = [50; 10];
+/// The head's learning rate, as a fraction of the weights' median root mean square.
+const LR_PER_RMS: f64 = 0.008;
+/// On fewer training images the rate falls in proportion, or the backbone would overfit.
+const IMAGES_FOR_FULL_LR: f64 = 500.0;
+/// The median root mean square of torchvision's ResNets.
+const DEFAULT_RMS: f64 = 0.03;
 
 /// The most images that a head of so many `classes` is fitted on. Their features and their logits
 /// then take half a GiB each, at most.
-pub fn most_for_head(classes: usize) -> usize {
+pub fn max_images_for_head(classes: usize) -> usize {
     (1 << 27) / classes.max(2048)
 }
 
 /// Whether the recipe is named, or is the default if the weights turn out to get a new head.
 pub fn is_candidate(settings: &Settings, origin: &Origin) -> bool {
-    let is_default = !OWN_WAY.iter().any(|key| settings.is_set(key));
+    let is_default = !OPTIMIZER_KEYS.iter().any(|key| settings.is_set(key));
     matches!(origin, Origin::File(_) | Origin::Published(..)) && (is_named(settings) || is_default)
 }
 
@@ -54,21 +54,22 @@ pub fn apply(
         return Ok(());
     }
     let training = data.map(|(data, _)| data.split(Split::Train)).transpose()?;
-    let counts = (training.as_ref()).map_or(USUAL_COUNTS.into(), Images::class_counts);
+    let counts = (training.as_ref()).map_or(ASSUMED_CLASS_COUNTS.into(), Images::class_counts);
     let logits = data.map_or(counts.len(), |(_, card)| card.num_classes);
     let images = training.map_or(counts.iter().sum(), |it| it.len());
     let present = || counts.iter().copied().filter(|&count| count > 0);
-    // Weighted tags would be given far too often.
+    // Class weights would make a multi-label model predict rare tags far too often.
     let is_unbalanced = present().max() > present().min().map(|least| least * 3 / 2)
         && !settings.is_on("multi_label");
 
     // SqueezeNet classifies each pixel, so its head takes no pooled features.
-    let can_fit = architecture.family() != "squeezenet" && most_for_head(logits) >= 2 * logits;
+    let can_fit =
+        architecture.family() != "squeezenet" && max_images_for_head(logits) >= 2 * logits;
     settings.fall_back_on(&json!({ "recipe": "finetune", "fit_head": is_new_head && can_fit }))?;
     let frozen = settings.to_json()["freeze"].take();
     let is_head_alone = (frozen.as_array()).is_some_and(|it| it.contains(&json!("backbone")));
     if is_head_alone {
-        let is_all = settings.is_on("fit_head") && images <= most_for_head(logits);
+        let is_all = settings.is_on("fit_head") && images <= max_images_for_head(logits);
         let epochs = is_all.then_some(0);
         settings.fall_back_on(&json!({ "epochs": epochs, "augment": "none", "layer_decay": 1 }))?;
     }
@@ -90,8 +91,8 @@ pub fn apply(
     }))?)
 }
 
-/// Whether [`choose_rate`] is to give the learning rate.
-pub fn needs_rate(settings: &Settings, origin: &Origin) -> bool {
+/// Whether [`choose_lr`] is to give the learning rate.
+pub fn needs_lr(settings: &Settings, origin: &Origin) -> bool {
     let is_adam = (settings.read::<String>("optimizer")).is_some_and(|it| it.starts_with("adam"));
     is_named(settings) && is_candidate(settings, origin) && is_adam && !settings.is_set("lr")
 }
@@ -100,24 +101,25 @@ pub fn needs_rate(settings: &Settings, origin: &Origin) -> bool {
 ///
 /// Adam moves every weight by about its rate, and one recipe leaves weights seven times the size
 /// that another does, so no one rate suits both.
-pub fn choose_rate(settings: &mut Settings, origin: Origin, images: usize) -> Result<Origin> {
+pub fn choose_lr(settings: &mut Settings, origin: Origin, images: usize) -> Result<Origin> {
     let weights = origin.fetch()?.expect("a candidate has weights");
     let share = match settings.is_on("fit_head") {
-        true => (images as f64 / IMAGES_FOR_FULL_RATE).min(1.0),
-        // The head may have everything to learn, and no mean steadies the steps.
+        true => (images as f64 / IMAGES_FOR_FULL_LR).min(1.0),
+        // The head may start from random weights, and no weight averaging steadies the steps.
         false => 0.5,
     };
-    let rate = share * RATE_PER_SIZE * weights.typical_size().unwrap_or(USUAL_SIZE);
+    let rate = share * LR_PER_RMS * weights.median_rms().unwrap_or(DEFAULT_RMS);
     settings.fall_back_on(&json!({ "lr": format!("{rate:.1e}").parse::<f64>()? }))?;
     Ok(Origin::File(weights))
 }
 
-/// Has the second stage win unless the first gets three more of so many `validation` images right.
+/// Sets `--final-margin`, so that the fine-tuned model wins unless the linear probe gets three more
+/// of the `validation` images right.
 ///
 /// Two such models differ on about a tenth of the images, and the second is mostly the better, so
 /// a smaller lead is more likely luck. A lead of 20 points never is.
 pub fn choose_between_stages(settings: &mut Settings, validation: usize) -> Result<()> {
-    if validation > 0 && !OWN_BEST.iter().any(|key| settings.is_set(key)) {
+    if validation > 0 && !BEST_CHECKPOINT_KEYS.iter().any(|key| settings.is_set(key)) {
         let points = (250.0 / validation as f64).min(20.0);
         settings.fall_back_on(&json!({ "final_margin": (points * 1e4).round() / 1e4 }))?;
     }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Context as _;
 
-use crate::classifier::{History, ModelCard, OldRun};
+use crate::classifier::{Format1Run, History, ModelCard};
 use crate::cli::note;
 use crate::data::{DataRecord, Division, ImageData};
 use crate::train::Result;
@@ -44,7 +44,7 @@ pub fn record_of(
 }
 
 /// Whether the data of `run`, which is no longer in its place, is probably that at `path`.
-fn has_moved(run: &OldRun, path: &Path, division: &Division) -> bool {
+fn has_moved(run: &Format1Run, path: &Path, division: &Division) -> bool {
     let is_it =
         path.file_name() == run.path.file_name() || run.could_train_on(division.training.len());
     if is_it && path != run.path {

@@ -75,7 +75,7 @@ pub fn format(
     let values = settings.to_json();
     input.mean = channels("--mean", &values["mean"])?;
     input.std = channels("--std", &values["std"])?;
-    // A new run decodes by today's rules, whatever its first weights did.
+    // A new run uses the current decoding rules, whatever its initial weights were trained with.
     let is_new_run = purpose == Purpose::Train && !matches!(origin, Origin::Resumed { .. });
     if let Some(card) = origin.card().filter(|_| !is_new_run) {
         input.decoding = card.preprocessing.decoding;
@@ -103,8 +103,8 @@ fn channels(flag: &str, values: &Value) -> Result<[f32; 3], UsageError> {
     }
 }
 
-/// Takes the range of deep images from `images`, unless `input` has one already. A range that is
-/// `preferred` is taken if it holds them all.
+/// Measures the value range of images with more than 8 bits, unless `input` has one already. The
+/// `preferred` range is kept if it covers them all.
 pub fn measure_range<'a>(
     input: &mut InputFormat,
     images: impl IntoIterator<Item = &'a Images>,

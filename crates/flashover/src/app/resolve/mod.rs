@@ -23,7 +23,7 @@ use crate::data::{ImageData, Images};
 use crate::train::Result;
 pub use classes::read as read_classes;
 pub use data::{open_with, table_options};
-pub use finetune::most_for_head;
+pub use finetune::max_images_for_head;
 pub use input::measure_range;
 pub use origin::{FIXED, Origin};
 pub use recipe::RecipeOption;
@@ -32,7 +32,7 @@ pub use training::TrainingImages;
 /// What a command does with its model and its data.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
-    /// Trains it on DATA, or goes on doing so.
+    /// Trains it on DATA, or resumes that.
     Train,
     /// Scores finished weights on DATA.
     Evaluate,
@@ -56,7 +56,7 @@ pub struct Resolved<O> {
     pub card: ModelCard,
     pub origin: Origin,
     pub data: Option<ImageData>,
-    /// Only training has them.
+    /// Only for [`Purpose::Train`].
     pub images: Option<TrainingImages>,
 }
 
@@ -89,7 +89,7 @@ pub fn resolve<O: Args>(mut settings: Settings, purpose: Purpose) -> Result<Opti
     blank.columns = data.as_ref().and_then(|data| data.columns().cloned());
     let learns = matches!(purpose, Purpose::Train | Purpose::Time | Purpose::Load);
     let to_learn = (data.as_ref().filter(|_| learns))
-        .map(|data| classes::to_learn(&settings, &origin, data, listed.clone(), blank.clone()));
+        .map(|data| classes::for_training(&settings, &origin, data, listed.clone(), blank.clone()));
     let to_learn = to_learn.transpose()?;
     if may_tune {
         let known = data.as_ref().zip(to_learn.as_ref());
@@ -99,7 +99,7 @@ pub fn resolve<O: Args>(mut settings: Settings, purpose: Purpose) -> Result<Opti
 
     let own_input = origin.card().map(|card| card.preprocessing);
     input::fall_back_on_sizes(&mut settings, &own_input.unwrap_or(blank.preprocessing))?;
-    let batch_size = derive_steps(&mut settings, &origin, purpose)?;
+    let batch_size = derive_epochs_and_lr(&mut settings, &origin, purpose)?;
     if !takes_data || data.is_some() {
         let trains_on = data.as_ref().filter(|_| purpose != Purpose::Evaluate);
         input::derive(&mut settings, own_input, &blank, trains_on)?;
@@ -112,7 +112,7 @@ pub fn resolve<O: Args>(mut settings: Settings, purpose: Purpose) -> Result<Opti
     let preprocessing = input::format(&settings, &origin, purpose, blank.preprocessing)?;
     let mut card = match to_learn {
         Some(card) => card,
-        None => classes::as_they_are(&settings, &origin, data.as_ref(), listed, blank, purpose)?,
+        None => classes::with_kept_head(&settings, &origin, data.as_ref(), listed, blank, purpose)?,
     };
     card.preprocessing = preprocessing;
     let images = data.as_ref().filter(|_| purpose == Purpose::Train);
@@ -129,12 +129,12 @@ pub fn resolve<O: Args>(mut settings: Settings, purpose: Purpose) -> Result<Opti
         settings.fall_back_on(&json!({ "monitor": "val_map" }))?;
     }
     if let Some(images) = &images
-        && finetune::needs_rate(&settings, &origin)
+        && finetune::needs_lr(&settings, &origin)
     {
-        origin = finetune::choose_rate(&mut settings, origin, images.training.len())?;
+        origin = finetune::choose_lr(&mut settings, origin, images.training.len())?;
     }
 
-    // The record keeps a host's batch, so that a run's config repeats it.
+    // The recorded config keeps the batch size per node, so that it repeats the run.
     let mut own = settings.clone();
     own.set("batch_size", &json!(batch_size))?;
     Ok(Some(Resolved {
@@ -148,7 +148,11 @@ pub fn resolve<O: Args>(mut settings: Settings, purpose: Purpose) -> Result<Opti
 }
 
 /// Derives the length of a run and its learning rate, and returns the batch size of a replica.
-fn derive_steps(settings: &mut Settings, origin: &Origin, purpose: Purpose) -> Result<usize> {
+fn derive_epochs_and_lr(
+    settings: &mut Settings,
+    origin: &Origin,
+    purpose: Purpose,
+) -> Result<usize> {
     let mut batch_size = settings.read("batch_size").unwrap_or(32);
     let shares_batch = settings.is_on("multiprocessing_distributed");
     if shares_batch {
@@ -175,7 +179,7 @@ fn derive_steps(settings: &mut Settings, origin: &Origin, purpose: Purpose) -> R
     if is_fine_tuning {
         settings.fall_back_on(&json!({ "epochs": 15 }))?;
     }
-    if purpose == Purpose::Train && finetune::needs_rate(settings, origin) {
+    if purpose == Purpose::Train && finetune::needs_lr(settings, origin) {
         return Ok(batch_size);
     }
     let accumulation: usize = settings.read("accumulate_grad_batches").unwrap_or(1);

@@ -1,4 +1,4 @@
-//! Where a command's first weights come from.
+//! Where a command's initial weights come from.
 
 use std::path::{Path, PathBuf};
 
@@ -13,7 +13,7 @@ use crate::cli::{Machine, Settings, UsageError, note};
 use crate::data::{DataRecord, ImageData, Images, some_of};
 use crate::train::{Checkpoint, Result};
 
-/// They made a run what it is, so a resumed one keeps its own.
+/// The options that a resumed run always takes from its checkpoint.
 pub const FIXED: [&str; 7] = [
     "val_split",
     "folds",
@@ -24,7 +24,7 @@ pub const FIXED: [&str; 7] = [
     "fit_head",
 ];
 
-/// As many as 5,000 of CIFAR's images have.
+/// The pixels that a whitening layer is estimated from: those of 5,000 CIFAR images.
 const WHITENING_PIXELS: usize = 5000 * 32 * 32;
 
 pub enum Origin {
@@ -171,7 +171,7 @@ impl Origin {
             .checked_on(machine, false)
     }
 
-    /// The model of `card` with these weights, but for any head.
+    /// The model of `card` with these weights, except for the head.
     pub fn backbone(self, card: ModelCard, machine: &Machine) -> Result<ImageClassifier> {
         let weights = self.fetch()?.context("there are no weights")?;
         let classifier = ImageClassifier::new(card, machine.device())?;
@@ -180,7 +180,7 @@ impl Origin {
             .checked_on(machine, false)
     }
 
-    /// Likewise with all of these weights, for a command that runs no model.
+    /// Like [`load`](Self::load), without checking a GPU against the CPU.
     pub fn whole(self, card: ModelCard, device: &Device) -> Result<ImageClassifier> {
         let weights = self.fetch()?;
         let classifier = ImageClassifier::new(card, device)?;
@@ -206,7 +206,7 @@ impl Origin {
         classifier.whiten(&loading.one_pass(&images.sample(count), &input)?)
     }
 
-    /// The model of `card` with these weights, but for their head if it is of no use for its classes.
+    /// The model of `card` with these weights, and a new head if theirs has other classes.
     pub fn transfer(self, card: ModelCard, machine: &Machine) -> Result<ImageClassifier> {
         let (architecture, device) = (card.find_architecture()?, machine.device());
         let reason = classes::why_new_head(&self, &architecture, &card);

@@ -39,7 +39,8 @@ impl Recipe {
         Self::from_str(&settings.read::<String>("recipe")?, true).ok()
     }
 
-    /// Some follow from those that are `given`. `image_size` is the architecture's.
+    /// The recipe's settings, some of which depend on those `given`. `image_size` is the
+    /// architecture's.
     fn settings(self, given: &Settings, image_size: usize) -> Value {
         let number = |key, otherwise: usize| match given.is_set(key) {
             true => given.read(key).unwrap_or(otherwise),
@@ -130,7 +131,7 @@ pub fn is_pretrained(settings: &Settings) -> bool {
 
 /// `--resume auto` starts afresh where a run ended before its first checkpoint. Without DATA, that
 /// would put the demo in its place.
-fn refuse_the_demo_for_a_lost_run(settings: &Settings) -> Result<(), UsageError> {
+fn refuse_demo_on_resume(settings: &Settings) -> Result<(), UsageError> {
     let is_auto = settings
         .read::<String>("resume")
         .is_some_and(|it| it == "auto");
@@ -159,7 +160,7 @@ pub fn apply(settings: &mut Settings, origin: &Origin, purpose: Purpose) -> Resu
         settings.fall_back_on(&bundle)?;
     }
     if matches!(purpose, Purpose::Train | Purpose::Evaluate | Purpose::Load) {
-        refuse_the_demo_for_a_lost_run(settings)?;
+        refuse_demo_on_resume(settings)?;
         settings.fall_back_on(&json!({ "path": "demo" }))?;
     }
     Ok(())

@@ -17,7 +17,7 @@ pub struct TrainingImages {
     pub only_shown: bool,
     /// A hash of the validation images.
     pub validation_id: u64,
-    /// Whether a resumed run that stored no such hash has validated on others.
+    /// Whether the validation images have changed, for a checkpoint too old to store their hash.
     pub has_new_validation: bool,
 }
 
@@ -29,11 +29,12 @@ pub fn divide(
     card: &mut ModelCard,
 ) -> Result<TrainingImages> {
     let path = settings.path("path").unwrap_or_default();
-    // CIFAR and IDX sets are known by their test score after training on all the rest.
     let fold = fold_of(settings)?;
+    // Published results on CIFAR and IDX sets are test scores after training on the whole training
+    // split.
     let is_benchmark =
         data.has_own(Split::Test) && data.is_packed() && !data.is_demo() && fold.is_none();
-    let steers = steering_option(settings);
+    let uses_validation = option_using_validation(settings);
     let stored = origin.record(Some((&path, data)))?;
     let (resumed, inherited) = match origin {
         Origin::Resumed { .. } => (stored, None),
@@ -42,12 +43,12 @@ pub fn divide(
     // What the initial weights have seen, in an earlier run.
     let earlier = inherited.unwrap_or_default();
     let division = match &resumed {
-        Some(record) => find_again(record, &path, data, card)?,
+        Some(record) => restore_division(record, &path, data, card)?,
         None => {
             let share = settings
                 .read("val_split")
-                .filter(|_| !is_benchmark || steers.is_some());
-            let division = divide_anew(data, share.unwrap_or(0.0), fold, &earlier)?;
+                .filter(|_| !is_benchmark || uses_validation.is_some());
+            let division = new_division(data, share.unwrap_or(0.0), fold, &earlier)?;
             division.relabel(&card.classes)?
         }
     };
@@ -80,7 +81,7 @@ pub fn divide(
     } = division;
     let only_shown = is_benchmark && validation.is_none();
     if only_shown {
-        if let Some(option) = steers {
+        if let Some(option) = uses_validation {
             let cause =
                 format!("{option} would follow the test images, since this run holds none out");
             return Err(UsageError::new(cause)
@@ -90,7 +91,7 @@ pub fn divide(
         let test = earlier.untrained(&data.split(Split::Test)?);
         validation = Some(test.relabel(&card.classes)?).filter(|it| !it.is_empty());
     }
-    if let Some(option) = steers.filter(|_| fold.is_some()) {
+    if let Some(option) = uses_validation.filter(|_| fold.is_some()) {
         warn(format!(
             "{option} follows the fold that is scored, so its score will be a little high"
         ));
@@ -128,7 +129,7 @@ pub fn divide(
 }
 
 /// The option, if any, by which validation would change the model that a run ends with.
-fn steering_option(settings: &Settings) -> Option<&'static str> {
+fn option_using_validation(settings: &Settings) -> Option<&'static str> {
     let follows_validation = |key| {
         let metric = settings.read::<String>(key).or(settings.read("monitor"));
         metric.is_some_and(|metric| metric.starts_with("val"))
@@ -163,7 +164,7 @@ fn fold_of(settings: &Settings) -> Result<Option<[usize; 2]>, UsageError> {
     }
 }
 
-fn divide_anew(
+fn new_division(
     data: &ImageData,
     share: f64,
     fold: Option<[usize; 2]>,
@@ -190,7 +191,7 @@ fn divide_anew(
     Ok(division)
 }
 
-fn find_again(
+fn restore_division(
     record: &DataRecord,
     path: &Path,
     data: &ImageData,

@@ -18,18 +18,18 @@ const CONFIG: &str = "config.json";
 const PROCESSOR: &str = "preprocessor_config.json";
 const WEIGHTS: [&str; 2] = ["model.safetensors", "pytorch_model.bin"];
 /// A config with ImageNet-21k's labels and their descriptions has a few MB.
-const MOST_CONFIG_BYTES: u64 = 64 << 20;
+const MAX_CONFIG_BYTES: u64 = 64 << 20;
 
 /// timm's ResNet, ConvNeXt, EfficientNet or ViT, or transformers' ResNet, ViT or DINOv2, with its
 /// own config, weights, labels and preprocessing.
 #[derive(Clone, Debug)]
 pub struct HubModel {
-    home: Home,
+    location: Location,
     card: ModelCard,
 }
 
 #[derive(Clone, Debug)]
-enum Home {
+enum Location {
     Repository(String),
     Folder(PathBuf),
 }
@@ -46,18 +46,18 @@ struct Labels {
 }
 
 /// timm writes the name of a repository with a prefix.
-fn bare(name: &str) -> &str {
+fn without_hub_prefix(name: &str) -> &str {
     let prefixes = ["hf-hub:", "hf_hub:"].iter();
     prefixes.fold(name, |name, prefix| name.trim_start_matches(prefix))
 }
 
-/// A card and an export give away no path.
+/// Only the folder's own name, so that cards and exports leak no path.
 fn name_of_folder(folder: &Path) -> String {
     format!("./{}", folder.file_name().unwrap_or_default().display())
 }
 
 impl HubModel {
-    /// Whether `name` is to be [opened](Self::open), and is no architecture's.
+    /// Whether `name` is a hub model's, to [`open`](Self::open), and not a built-in architecture's.
     pub fn is_meant(name: &str) -> bool {
         name.contains(std::path::is_separator)
             || (Self::is_folder(name.as_ref()) && Architecture::find(name).is_err())
@@ -69,7 +69,7 @@ impl HubModel {
 
     /// Whether opening `typed` may have given a model with this `name`.
     pub(crate) fn may_be_called(typed: &str, name: &str) -> bool {
-        bare(typed) == name || name_of_folder(typed.as_ref()) == name
+        without_hub_prefix(typed) == name || name_of_folder(typed.as_ref()) == name
     }
 
     /// Reads the configs in the folder `name`, or else those of the repository `OWNER/NAME`, which
@@ -77,16 +77,19 @@ impl HubModel {
     pub fn open(name: &str) -> Result<Self> {
         match Path::new(name).is_dir() {
             true => Self::in_folder(name.as_ref()),
-            false => Self::read(Home::Repository(bare(name).into()), bare(name)),
+            false => Self::read(
+                Location::Repository(without_hub_prefix(name).into()),
+                without_hub_prefix(name),
+            ),
         }
     }
 
     pub(crate) fn in_folder(folder: &Path) -> Result<Self> {
-        Self::read(Home::Folder(folder.into()), &name_of_folder(folder))
+        Self::read(Location::Folder(folder.into()), &name_of_folder(folder))
     }
 
-    fn read(home: Home, name: &str) -> Result<Self> {
-        let config = home.json(CONFIG)?;
+    fn read(location: Location, name: &str) -> Result<Self> {
+        let config = location.json(CONFIG)?;
         let architecture = Architecture::from_config(name, &config).map_err(bad_input)?;
         let damaged = |cause: String| bad_input(format!("cannot use {name}: {cause}"));
         let labels = Labels::deserialize(&config)
@@ -104,20 +107,20 @@ impl HubModel {
             }
             Some(kind) => {
                 (card.num_classes, card.classes) = labels.of_transformers();
-                let settings = match &home {
-                    Home::Folder(folder) if !folder.join(PROCESSOR).exists() => {
+                let settings = match &location {
+                    Location::Folder(folder) if !folder.join(PROCESSOR).exists() => {
                         warn(format!(
                             "{name} has no {PROCESSOR}, so it gets the usual preprocessing of its type"
                         ));
                         Json::Object(Default::default())
                     }
-                    _ => home.json(PROCESSOR)?,
+                    _ => location.json(PROCESSOR)?,
                 };
                 processor::of_transformers(kind, &settings, input)
             }
         };
         card.preprocessing = input.map_err(damaged)?;
-        Ok(Self { home, card })
+        Ok(Self { location, card })
     }
 
     /// Its architecture, classes and preprocessing. A model without a head has 0 classes.
@@ -127,9 +130,9 @@ impl HubModel {
 
     /// Reads its weights, after a download if they are not in the cache yet.
     pub fn fetch(&self) -> Result<Weights> {
-        let mut weights = match &self.home {
-            Home::Repository(name) => read_downloaded(&download::from_hugging_face(name)?)?,
-            Home::Folder(folder) => {
+        let mut weights = match &self.location {
+            Location::Repository(name) => read_downloaded(&download::from_hugging_face(name)?)?,
+            Location::Folder(folder) => {
                 let files = WEIGHTS.map(|name| folder.join(name));
                 Weights::read(files.iter().find(|it| it.exists()).unwrap_or(&files[0]))?
             }
@@ -142,7 +145,7 @@ impl HubModel {
     }
 }
 
-impl Home {
+impl Location {
     fn json(&self, file: &str) -> Result<Json> {
         let path = match self {
             Self::Repository(name) => download::file_from_hugging_face(name, file)?,
@@ -151,7 +154,7 @@ impl Home {
         let refuse = |cause: &dyn std::fmt::Display| {
             bad_input(format!("cannot read {}: {cause}", path.display()))
         };
-        if fs::metadata(&path).map_err(|it| refuse(&it))?.len() > MOST_CONFIG_BYTES {
+        if fs::metadata(&path).map_err(|it| refuse(&it))?.len() > MAX_CONFIG_BYTES {
             return Err(refuse(&"it has more than 64 MiB"));
         }
         let bytes = fs::read(&path).map_err(|it| refuse(&it))?;
@@ -170,7 +173,7 @@ impl Labels {
         }
     }
 
-    /// transformers leaves two classes unsaid, and calls unnamed ones `LABEL_0` and so on.
+    /// transformers omits `id2label` for two classes, and calls unnamed ones `LABEL_0` and so on.
     fn of_transformers(self) -> (usize, Vec<String>) {
         let has_head = match &self.architectures {
             Some(classes) => (classes.iter()).any(|it| it.ends_with("ForImageClassification")),

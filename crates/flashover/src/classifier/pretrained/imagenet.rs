@@ -22,7 +22,9 @@ impl ModelCard {
     /// Those are [`classes`](Self::classes), unless the model has ImageNet's classes, or a thousand
     /// without names, and the folders have ImageNet's WordNet ids or its numbers from 0.
     pub fn classes_as_in(&self, folders: &[String]) -> Vec<String> {
-        if self.num_classes != COUNT || !(self.classes.is_empty() || are_imagenets(&self.classes)) {
+        if self.num_classes != COUNT
+            || !(self.classes.is_empty() || are_imagenet_names(&self.classes))
+        {
             return self.classes.clone();
         }
         let ids: Vec<String> = classes().map(|(id, _)| id.into()).collect();
@@ -35,7 +37,7 @@ impl ModelCard {
 }
 
 /// Other lists give each class's synonyms after a comma, and name a few classes otherwise.
-fn are_imagenets(names: &[String]) -> bool {
+fn are_imagenet_names(names: &[String]) -> bool {
     let pairs = names.iter().zip(classes());
     let same = pairs.filter(|(name, (_, ours))| name.split(',').next() == Some(ours));
     names.len() == COUNT && same.count() > COUNT * 9 / 10

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use flashover_nn::state::StateDict;
 
-use crate::classifier::names::{cuts, split_last};
+use crate::classifier::names::{prefix_splits, split_last};
 
 /// From `scripts/make_fingerprints.py`, since building every model to compare takes minutes.
 const FINGERPRINTS: &str = include_str!("fingerprints.txt");
@@ -56,8 +56,10 @@ fn fingerprints(state: &StateDict) -> BTreeMap<&str, Fingerprint> {
 fn nearest(state: &StateDict, given: &str) -> Option<(&'static str, bool)> {
     let known: Vec<_> = known().collect();
     let last_keys: HashSet<_> = known.iter().map(|&(_, _, key)| key).collect();
-    let cuts = state.iter().flat_map(|(name, _)| cuts(name));
-    let named: HashSet<_> = cuts.filter(|(_, key)| last_keys.contains(key)).collect();
+    let prefix_splits = state.iter().flat_map(|(name, _)| prefix_splits(name));
+    let named: HashSet<_> = prefix_splits
+        .filter(|(_, key)| last_keys.contains(key))
+        .collect();
     let mut matches = Vec::new();
     for (prefix, found) in fingerprints(state) {
         for &(name, wanted, key) in &known {

@@ -29,7 +29,7 @@ impl Metadata {
             let response = client.head(source).map_err(|it| explain(source, &it))?;
             let headers = response.headers();
             commit = hexadecimal(headers, "x-repo-commit", 40).or(commit);
-            // The first comes with a redirect to a store, whose own tag is some other hash.
+            // `x-linked-etag` comes with a redirect to a CDN, whose own `etag` is some other hash.
             let tags = ["x-linked-etag", "etag"];
             let find = |digits| {
                 tags.iter()

@@ -92,19 +92,19 @@ impl Hub {
         let metadata = Metadata::request(client, &mut source, file.ends_with(".json"))?;
         source.timeout = download_timeout;
 
-        let is_right = |file: &Path| metadata.describes(file);
+        let verify = |file: &Path| metadata.describes(file);
         let Some(commit) = &metadata.commit else {
             // A plain web server names no commit, and the shared cache files everything under one.
             let folder = Folder::in_own_cache(placed.parent().unwrap_or(placed))?;
-            folder.download(client, &source, placed, is_right)?;
+            folder.download(client, &source, placed, verify)?;
             return Ok(placed.into());
         };
         cache.add(file, commit, &metadata.checksum, |folder, blob| {
             // Removing a damaged file from a snapshot leaves its blob behind.
-            if blob.exists() && !is_right(blob) {
+            if blob.exists() && !verify(blob) {
                 fs::remove_file(blob).map_err(folder.unwritable(blob))?;
             }
-            folder.download(client, &source, blob, is_right)
+            folder.download(client, &source, blob, verify)
         })
     }
 }

@@ -18,7 +18,7 @@ struct Lap {
     /// Seconds for the whole step, and for the part of it that waited for data.
     total: f64,
     data: f64,
-    /// So far. What a profiler does after the last step must not count.
+    /// The peak up to this step, so that a profiler's work after the last one does not count.
     peak_rss_bytes: Option<u64>,
 }
 

@@ -83,7 +83,7 @@ fn findings(device: &Device, precision: Precision) -> Result<Vec<Finding>> {
     Ok(findings)
 }
 
-/// Each cell is a case's distance from the CPU's result, as a share of that.
+/// Each cell is the relative error against the CPU's result.
 fn print_table(columns: &[(&str, Vec<Finding>)]) -> Result<()> {
     let line = |first: &str, cells: &mut dyn Iterator<Item = String>| {
         let cells: String = cells.map(|cell| format!("{cell:>16}")).collect();

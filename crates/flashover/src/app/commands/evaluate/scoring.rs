@@ -1,4 +1,4 @@
-//! One pass of a model over some images, and what is said of it.
+//! Evaluating a model on some images, and formatting the scores.
 
 use std::mem;
 use std::sync::{Arc, Mutex};
@@ -11,7 +11,7 @@ use crate::data::{Loader, PixelBatch, Split};
 use crate::profile::printable;
 use crate::train::{Evaluation, Event, Result, TrainerBuilder};
 
-/// Of more classes, the text lists only the weakest so many.
+/// With more classes than this, the text lists only the weakest.
 const LISTED: usize = 20;
 
 /// Validates, or tests if that is the `split`. Every rank gets the answers of all.

@@ -34,7 +34,8 @@ pub struct Selection {
 }
 
 impl SplitOption {
-    /// The images for a command whose `own` split is that, and weights with this `record`.
+    /// The images to score. `own` is the command's split, and `record` lists what the weights have
+    /// seen.
     pub fn select(&self, data: &ImageData, own: Split, record: &DataRecord) -> Result<Selection> {
         let whole = |images, name: &str| Selection {
             images,
@@ -51,7 +52,8 @@ impl SplitOption {
     }
 }
 
-/// The images that `split` is among, and the split that those are unless they are all of `data`.
+/// The images to pick `split` from, and the split that they are reported as, unless they are all of
+/// `data`.
 fn candidates(
     data: &ImageData,
     split: Split,

@@ -11,7 +11,7 @@ use crate::train::{Callback, Context, Event, Result};
 pub struct BestTop1 {
     metric: &'static str,
     value: Arc<Mutex<Option<f64>>>,
-    /// Whether only the models that become the best checkpoint count, the latest above all.
+    /// Whether to report the best checkpoint's value, and not the highest of all validations.
     follows_checkpoint: bool,
 }
 

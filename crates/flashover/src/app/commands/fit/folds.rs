@@ -19,9 +19,9 @@ use crate::cli::{
 use crate::data::{DataRecord, ImageData, Images, Split, path_text};
 use crate::train::{Result, StopReason};
 
-/// A cross-validation that is to start, or to go on.
+/// A cross-validation to start or to resume.
 pub struct Plan {
-    /// The folder and the record of one that goes on.
+    /// The folder and the `folds.json` of one that is resumed.
     earlier: Option<(PathBuf, Folds)>,
 }
 
@@ -139,7 +139,11 @@ impl Plan {
         let mut lines = vec![text];
         if let Some(folder) = own {
             Page::new(folder).write();
-            lines.extend(report::whereabouts(folder, !is_done, machine.world_size()));
+            lines.extend(report::location_lines(
+                folder,
+                !is_done,
+                machine.world_size(),
+            ));
         }
         let result = if settings.wants_json() {
             object
@@ -171,7 +175,7 @@ impl Plan {
         Ok(id)
     }
 
-    /// A trial saves nothing, so it has none.
+    /// `None` under `--fast-dev-run`, which saves nothing.
     fn open_folder(&self, settings: &Settings, machine: &Machine) -> Result<Option<ParentFolder>> {
         if settings.is_on("fast_dev_run") {
             return Ok(None);
@@ -192,7 +196,7 @@ impl Plan {
     }
 }
 
-/// The settings of one fold's run, in a launch that has `started` then.
+/// The settings of one fold's run. Its `--max-time` is what is left since `started`.
 fn of_fold(
     all: &Settings,
     fold: usize,

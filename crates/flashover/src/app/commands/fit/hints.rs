@@ -48,14 +48,14 @@ pub fn near_chance(
     })
 }
 
-/// Within two standard errors of guessing on so many `images`, or a fiftieth of the way from it to
-/// no mistakes. On very few images that could be anything, so a third of the way is the limit.
+/// Whether `accuracy` is within two standard errors of `chance`. The margin is clamped to between
+/// 1/50 and 1/3 of the gap from chance to 100%, for very many and very few `images`.
 fn is_near(accuracy: f64, chance: f64, images: usize) -> bool {
-    let (error, way) = (
+    let (error, gap) = (
         (chance * (1.0 - chance) / images as f64).sqrt(),
         1.0 - chance,
     );
-    way > 0.0 && accuracy <= chance + (2.0 * error).clamp(way / 50.0, way / 3.0)
+    gap > 0.0 && accuracy <= chance + (2.0 * error).clamp(gap / 50.0, gap / 3.0)
 }
 
 #[cfg(test)]

@@ -18,7 +18,7 @@ use crate::nn::state::write_atomically;
 use crate::train::{Result, Trainer};
 
 /// With more images times classes than this, only the guess's probability is kept.
-const MOST_PROBABILITIES: usize = 10_000_000;
+const MAX_PROBABILITIES: usize = 10_000_000;
 
 pub struct OutOfFold {
     images: Images,
@@ -62,12 +62,12 @@ impl OutOfFold {
                 .help("start from weights that have not seen them, such as --pretrained")
                 .into());
         };
-        let keeps_logits = self.images.len() * self.card.num_classes <= MOST_PROBABILITIES;
+        let keeps_logits = self.images.len() * self.card.num_classes <= MAX_PROBABILITIES;
         let model = run.fitted.task.clone().keeping_logits(keeps_logits);
         let loader = run.loading.one_pass(held, &model.card().preprocessing)?;
         let trainer = machine.apply(Trainer::builder().progress(false));
         let (_, answers) = scoring::answers(trainer, &model, loader, Split::Validation)?;
-        let score = Scores::briefly(&answers, &self.card).headline().1;
+        let score = Scores::without_bootstrap(&answers, &self.card).headline().1;
         let (paths, count) = (Vec::from_iter(held.paths()), answers.len());
         for answer in answers {
             let index = *(places.get(&paths[answer.index]))
@@ -101,10 +101,11 @@ impl OutOfFold {
             return Ok((object, lines.join("\n")));
         }
         let each = || self.scores.iter().map(|it| it.1);
-        let (centre, count) = (mean(each()), self.folds() as f64);
-        let spread = (each().map(|it| (it - centre).powi(2)).sum::<f64>() / (count - 1.0)).sqrt();
-        object[format!("mean_{key}")] = centre.into();
-        object[format!("std_{key}")] = spread.into();
+        let (average, count) = (mean(each()), self.folds() as f64);
+        let deviation =
+            (each().map(|it| (it - average).powi(2)).sum::<f64>() / (count - 1.0)).sqrt();
+        object[format!("mean_{key}")] = average.into();
+        object[format!("std_{key}")] = deviation.into();
         let (scores, samples) = (
             Scores::of(&self.answers, &self.card, &self.images),
             self.answers.len(),
@@ -115,7 +116,7 @@ impl OutOfFold {
         object["out_of_fold"] =
             scoring::with_scores(json!({ "path": file, "samples": samples }), &scores)?;
         lines.extend([
-            format!("mean {name}: {centre:.2}%, with a standard deviation of {spread:.2} between the folds"),
+            format!("mean {name}: {average:.2}%, with a standard deviation of {deviation:.2} between the folds"),
             format!("out of fold, on all {samples} images: {name} {:.2}%", scores.headline().1),
             scoring::details(&scores),
         ]);

@@ -61,7 +61,7 @@ pub fn plan(classifier: &ImageClassifier, images: &TrainingImages, is_fold: bool
     )
 }
 
-/// What the fine-tuning recipe has come to, with the options that the user gave.
+/// A line that describes the fine-tuning recipe, with the user's overrides applied.
 pub fn recipe(settings: &Settings) -> Option<String> {
     let text = |key| settings.read::<String>(key).unwrap_or_default();
     let mut stages = Vec::new();
@@ -184,13 +184,13 @@ pub fn as_text(
     }
     if let Some(folder) = &fitted.run_dir {
         let resumes = is_paused && folder.join("checkpoints/last.safetensors").exists();
-        lines.extend(whereabouts(folder, resumes, processes));
+        lines.extend(location_lines(folder, resumes, processes));
     }
     lines.join("\n")
 }
 
 /// The last lines of a result: where its files are, and how it `resumes` if it does.
-pub fn whereabouts(folder: &Path, resumes: bool, processes: usize) -> Vec<String> {
+pub fn location_lines(folder: &Path, resumes: bool, processes: usize) -> Vec<String> {
     let mut lines = vec![format!("run folder: {}", folder.display())];
     let page = page_of(folder);
     lines.extend((page.is_file()).then(|| format!("report:     {}", page.display())));

@@ -23,7 +23,7 @@ pub struct Review {
     monitor: Monitor,
     training_images: usize,
     is_test: bool,
-    /// The step after which the validation images have been these.
+    /// The step at which the validation set last changed.
     since: u64,
     /// Those of the latest validation, from all ranks.
     answers: Vec<Answer>,

@@ -1,4 +1,4 @@
-//! A listening port, and the callers that have yet to say who they are.
+//! A listening port, and the connections that have not identified themselves yet.
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
@@ -9,35 +9,35 @@ use serde::de::DeserializeOwned;
 use super::Wire;
 use crate::{Error, Result, Seat};
 
-/// Silent callers that are kept beyond the number of ranks. Each holds a file descriptor.
-const MOST_STRANGERS: usize = 64;
+/// How many silent connections are kept beyond the number of ranks. Each holds a file descriptor.
+const MAX_UNIDENTIFIED: usize = 64;
 
-/// It waits for no caller, so a stranger holds nobody up.
-pub(crate) struct Lobby {
+/// It never blocks, so a connection that stays silent holds nobody up.
+pub(crate) struct Acceptor {
     listener: TcpListener,
     pub(crate) address: SocketAddr,
     /// The oldest first.
-    pub(super) callers: VecDeque<Wire>,
+    pub(super) pending: VecDeque<Wire>,
 }
 
-impl Lobby {
+impl Acceptor {
     pub(crate) fn open(address: SocketAddr) -> io::Result<Self> {
         let listener = TcpListener::bind(address)?;
         listener.set_nonblocking(true)?;
         Ok(Self {
             address: listener.local_addr()?,
             listener,
-            callers: VecDeque::new(),
+            pending: VecDeque::new(),
         })
     }
 
-    /// Takes the new calls, and keeps those for which `greet` succeeds.
+    /// Accepts new connections, and keeps those for which `greet` succeeds.
     pub(crate) fn accept(
         &mut self,
         seat: &Seat<'_>,
         greet: impl Fn(&mut Wire) -> io::Result<()>,
     ) -> Result<()> {
-        for _ in 0..MOST_STRANGERS {
+        for _ in 0..MAX_UNIDENTIFIED {
             let stream = match self.listener.accept() {
                 Ok((stream, _)) => stream,
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
@@ -52,23 +52,23 @@ impl Lobby {
             if let Ok(mut wire) = Wire::new(stream, seat.timeout)
                 && greet(&mut wire).is_ok()
             {
-                self.callers.push_back(wire);
+                self.pending.push_back(wire);
             }
-            if self.callers.len() > seat.world_size + MOST_STRANGERS {
-                self.callers.pop_front();
+            if self.pending.len() > seat.world_size + MAX_UNIDENTIFIED {
+                self.pending.pop_front();
             }
         }
         Ok(())
     }
 
-    /// A caller that has sent a `T`. It hangs up on those that have sent anything else.
-    pub(crate) fn next_note<T: DeserializeOwned>(&mut self) -> Option<(T, Wire)> {
+    /// A connection that has sent a `T`. Those that have sent anything else are closed.
+    pub(crate) fn next_message<T: DeserializeOwned>(&mut self) -> Option<(T, Wire)> {
         let mut at = 0;
-        while let Some(wire) = self.callers.get_mut(at) {
-            match wire.poll_note() {
-                Ok(Some(note)) => return Some((note, self.callers.remove(at)?)),
+        while let Some(wire) = self.pending.get_mut(at) {
+            match wire.poll_json() {
+                Ok(Some(note)) => return Some((note, self.pending.remove(at)?)),
                 Ok(None) => at += 1,
-                Err(_) => drop(self.callers.remove(at)),
+                Err(_) => drop(self.pending.remove(at)),
             }
         }
         None
