@@ -12,7 +12,7 @@ use super::{memory, prepare_output};
 use crate::app::options::{InputOptions, LoaderOptions, ModelOptions, Source, TableOptions};
 use crate::app::report;
 use crate::app::resolve::{
-    Purpose, Resolved, measure_range, open_with, read_classes, record_of, resolve, table_options,
+    Purpose, Resolved, measure_range, open_with, read_classes, resolve, table_options,
 };
 use crate::burn::module::Module;
 use crate::classifier::suspicions;
@@ -20,9 +20,9 @@ use crate::cli::{MachineOptions, Settings, UsageError, note, print, warn};
 use crate::data::{Augment, ImageData, Images, OnBadRow, Pass, Problem, check, check_closely};
 use crate::train::Result;
 
-/// Of `--labels`, whose features and probabilities are held in memory.
-const MOST_IMAGES: usize = 250_000;
-const MOST_PROBABILITIES: usize = 1 << 27;
+/// The limits of `--labels`, whose features and probabilities are held in memory.
+const MAX_IMAGES: usize = 250_000;
+const MAX_PROBABILITIES: usize = 1 << 27;
 /// Enlarging thumbnails further gives no better features.
 const THUMBNAILS_SIDE: usize = 128;
 /// Where the heads agree with fewer labels, hard images crowd out the wrong ones.
@@ -32,11 +32,10 @@ const GOOD_AGREEMENT: f64 = 0.8;
 pub struct Options {
     #[command(flatten)]
     source: Source,
-    /// Also rank the labels by how suspect they are, from pretrained features, and find resized
-    /// and recompressed copies
+    /// Also look for wrong labels, using pretrained features, and for near-duplicates
     #[arg(long)]
     labels: bool,
-    /// Write a page with thumbnails of the suspects and the copies
+    /// Write an HTML page with thumbnails of suspect labels and duplicates
     #[arg(long, short, value_name = "FILE.html")]
     output: Option<PathBuf>,
     #[command(flatten)]
@@ -93,9 +92,9 @@ fn suspects(mut settings: Settings, data: &ImageData) -> Result<Vec<Problem>> {
     settings.fall_back_on(&json!({ "pretrained": true }))?;
     settings.set("classes", &json!(null))?;
     // Other architectures may take one size only.
-    let is_resnet = (settings.read::<String>("arch")).is_some_and(|it| it.starts_with("resnet"));
+    let takes_any_size = (settings.read::<String>("arch")).is_some_and(|it| is_resnet(&it));
     let are_thumbnails = Augment::for_size(data.native_size()) == Augment::Cifar;
-    if is_resnet && are_thumbnails && !settings.is_set("weights") {
+    if takes_any_size && are_thumbnails && !settings.is_set("weights") {
         settings.fall_back_on(&json!({ "image_size": THUMBNAILS_SIDE }))?;
     }
     let resolved = resolve::<Options>(settings, Purpose::Embed)?;
@@ -105,11 +104,8 @@ fn suspects(mut settings: Settings, data: &ImageData) -> Result<Vec<Problem>> {
         origin,
         ..
     } = resolved.expect("no config is printed");
-    let record = origin.card().map(|own| record_of(own, None)).transpose()?;
-    if record
-        .flatten()
-        .is_some_and(|it| it.untrained(&all).len() < all.len())
-    {
+    let record = origin.record(None)?;
+    if record.is_some_and(|it| it.untrained(&all).len() < all.len()) {
         warn(
             "these weights have trained on some of the images, and may have learned their wrong labels; --pretrained has not",
         );
@@ -159,9 +155,13 @@ fn suspects(mut settings: Settings, data: &ImageData) -> Result<Vec<Problem>> {
         .collect())
 }
 
+fn is_resnet(arch: &str) -> bool {
+    arch.to_lowercase().starts_with("resnet")
+}
+
 fn refuse_size(all: &Images) -> Result<(), UsageError> {
     let (images, classes) = (all.len(), all.classes().len());
-    let most = MOST_IMAGES.min(MOST_PROBABILITIES / classes.max(1));
+    let most = MAX_IMAGES.min(MAX_PROBABILITIES / classes.max(1));
     match (
         classes + usize::from(all.is_multi_label()) > 1,
         images <= most,
@@ -172,5 +172,16 @@ fn refuse_size(all: &Images) -> Result<(), UsageError> {
         ))
         .help("check a part of it at a time")),
         _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_resnet;
+
+    #[test]
+    fn a_resnet_is_known_in_any_case_and_with_a_tag() {
+        assert!(is_resnet("resnet18") && is_resnet("ResNet50.IMAGENET1K_V2"));
+        assert!(!is_resnet("vit_b_16"));
     }
 }

@@ -6,16 +6,14 @@ mod selection;
 use std::process::ExitCode;
 
 use anyhow::Context;
-use clap::Args;
+use clap::{Arg, Args};
 use serde_json::json;
 
 use super::{memory, report_skipped};
 use crate::app::options::{
     HostBatchOption, InputOptions, LoaderOptions, ModelOptions, Source, TableOptions, TtaOptions,
 };
-use crate::app::resolve::{
-    Origin, Purpose, RecipeOption, Resolved, measure_range, record_of, resolve,
-};
+use crate::app::resolve::{Origin, Purpose, RecipeOption, Resolved, measure_range, resolve};
 use crate::classifier::{History, Scores};
 use crate::cli::{
     CheckpointOptions, EvaluationOptions, MachineOptions, Settings, note, print_result, warn,
@@ -26,6 +24,7 @@ use selection::Selection;
 pub use selection::SplitOption;
 
 #[derive(Args)]
+#[command(mut_args(for_evaluation))]
 pub struct Options {
     #[command(flatten)]
     source: Source,
@@ -53,6 +52,15 @@ pub struct Options {
     host_batch: HostBatchOption,
 }
 
+/// An evaluation writes no run folder and resumes nothing, so `fit`'s help would mislead.
+fn for_evaluation(option: Arg) -> Arg {
+    match option.get_id().as_str() {
+        "out" => option.help("The run folder for --resume auto"),
+        "resume" => option.help("The checkpoint to evaluate; `auto` is the last one in --out"),
+        _ => option,
+    }
+}
+
 pub fn run(settings: Settings, split: Split) -> Result<ExitCode> {
     let has_no_data = !settings.is_set("path");
     let Some(resolved) = resolve::<Options>(settings, Purpose::Evaluate)? else {
@@ -72,11 +80,7 @@ pub fn run(settings: Settings, split: Split) -> Result<ExitCode> {
         .as_deref()
         .zip(data.as_ref())
         .expect("DATA has a default");
-    let record = origin
-        .card()
-        .map(|own| record_of(own, Some((path, data))))
-        .transpose()?
-        .flatten();
+    let record = origin.record(Some((path, data)))?;
     if record.is_none() && matches!(card.history, History::Format1(_)) {
         warn(
             "the data that trained these weights is gone, so any of its images here are scored too",

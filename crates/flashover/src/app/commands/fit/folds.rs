@@ -19,9 +19,9 @@ use crate::cli::{
 use crate::data::{DataRecord, ImageData, Images, Split, path_text};
 use crate::train::{Result, StopReason};
 
-/// A cross-validation that is to start, or to go on.
+/// A cross-validation to start or to resume.
 pub struct Plan {
-    /// The folder and the record of one that goes on.
+    /// The folder and the `folds.json` of one that is resumed.
     earlier: Option<(PathBuf, Folds)>,
 }
 
@@ -120,11 +120,7 @@ impl Plan {
             let own = of_fold(&settings, fold, folder.as_ref(), started)?;
             let resolved = resolve::<Options>(own, Purpose::Train)?;
             let run = train(resolved.expect("no config is printed"), &machine)?;
-            if !matches!(
-                run.fitted.stop_reason,
-                StopReason::MaxEpochs | StopReason::EarlyStopping
-            ) && folder.is_some()
-            {
+            if !report::has_ended(run.fitted.stop_reason) && folder.is_some() {
                 stop_reason = run.fitted.stop_reason;
                 break;
             }
@@ -143,7 +139,11 @@ impl Plan {
         let mut lines = vec![text];
         if let Some(folder) = own {
             Page::new(folder).write();
-            lines.extend(report::whereabouts(folder, !is_done, machine.world_size()));
+            lines.extend(report::location_lines(
+                folder,
+                !is_done,
+                machine.world_size(),
+            ));
         }
         let result = if settings.wants_json() {
             object
@@ -175,7 +175,7 @@ impl Plan {
         Ok(id)
     }
 
-    /// A trial saves nothing, so it has none.
+    /// `None` under `--fast-dev-run`, which saves nothing.
     fn open_folder(&self, settings: &Settings, machine: &Machine) -> Result<Option<ParentFolder>> {
         if settings.is_on("fast_dev_run") {
             return Ok(None);
@@ -196,7 +196,7 @@ impl Plan {
     }
 }
 
-/// The settings of one fold's run, in a launch that has `started` then.
+/// The settings of one fold's run. Its `--max-time` is what is left since `started`.
 fn of_fold(
     all: &Settings,
     fold: usize,
