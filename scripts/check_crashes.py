@@ -22,12 +22,13 @@ from pathlib import Path
 
 from check_tensorboard import agree, from_csv, from_events
 
-# Everything is on that has a state or draws at random, and most of the time goes into saving.
-RECIPE = (
-    "--arch smallnet --image-size 8 -b 4 --seed 1 --threads 1 -p 1 --lr 0.001 --optimizer adamw "
-    "--augment modern --mixup 0.5 --ema 0.9 --monitor val_loss --checkpoint-every 1 --json "
+# Most of the time goes into saving.
+TINY = (
+    "--arch smallnet --image-size 8 -b 4 --seed 1 --threads 1 -p 1 --checkpoint-every 1 --json "
     "--limit-train-batches 6 --limit-val-batches 2"
 )
+# Everything is on that has a state or draws at random.
+SCRATCH = "--lr 0.001 --optimizer adamw --augment modern --mixup 0.5 --ema 0.9 --monitor val_loss"
 OWN_FILES = re.compile(
     r"\.lock|config\.yaml|metrics\.csv|mistakes\.json|timing\.json|report\.html"
     r"|events\.out\.tfevents\.[\d.]+|checkpoints/(last|best)\.safetensors"
@@ -43,9 +44,9 @@ def require(holds: object, fault: str) -> None:
 class Run:
     """A run folder, and the one command line that starts, continues or finishes its run."""
 
-    def __init__(self, binary: Path, folder: Path, epochs: int) -> None:
+    def __init__(self, binary: Path, recipe: list[str], folder: Path, epochs: int) -> None:
         self.binary, self.folder = binary, folder
-        self.command = [str(binary), "fit", *RECIPE.split(), f"--epochs={epochs}"]
+        self.command = [str(binary), "fit", *TINY.split(), *recipe, f"--epochs={epochs}"]
         self.command += ["--resume=auto", f"--out={folder}"]
 
     def launch(self, *options: str) -> subprocess.CompletedProcess[str]:
@@ -100,6 +101,47 @@ def tensors(checkpoint: Path) -> bytes:
     return content[8 + int.from_bytes(content[:8], "little") :]
 
 
+def prepare_finetuning(binary: Path, folder: Path, rng: random.Random) -> list[str]:
+    """Writes weights, and images of other classes, and returns the options that fine-tune."""
+    Run(binary, SCRATCH.split(), folder / "weights", epochs=1).finish()
+    for label in range(3):
+        (folder / f"data/{label}").mkdir(parents=True)
+        for index in range(100):
+            pixels = bytes(rng.randrange(200) + 20 * (at % 3 == label) for at in range(8 * 8 * 3))
+            (folder / f"data/{label}/{index}.ppm").write_bytes(b"P6 8 8 255\n" + pixels)
+    return [f"{folder}/data", f"--weights={folder}/weights", "--recipe=finetune"]
+
+
+def start_head(run: Run) -> subprocess.Popen[bytes]:
+    """Returns as the recipe's first stage begins, which fits the head."""
+    process = subprocess.Popen(run.command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+    assert process.stderr is not None
+    require(any(b"frozen features" in line for line in process.stderr), "no head is fitted")
+    return process
+
+
+def stop_head(run: Run, unbroken: Run, stops: int, rng: random.Random) -> None:
+    """Stops new runs at random times in and just after that stage, which `kill` meets only once."""
+    with start_head(unbroken) as process:
+        assert process.stderr is not None
+        started = time.monotonic()
+        process.stderr.readline()
+        seconds = time.monotonic() - started
+        process.communicate()
+    unsaved = 0
+    for _ in range(stops):
+        with start_head(run) as process:
+            time.sleep(rng.uniform(0, 1.3 * seconds))
+            process.send_signal(rng.choice([signal.SIGKILL, signal.SIGTERM]))
+            process.communicate()
+        run.inspect(unbroken)
+        unsaved += not (run.folder / "checkpoints/best.safetensors").exists()
+        run.finish()
+        run.compare(unbroken)
+        shutil.rmtree(run.folder)
+    print(f"{stops} new runs were stopped, {unsaved} before the head was saved. All end bit-equal.")
+
+
 def kill(run: Run, unbroken: Run, kills: int, rng: random.Random) -> None:
     """Each kill comes at a random time after one of the launch's first few lines of progress."""
     unfinished: set[str] = set()
@@ -107,8 +149,8 @@ def kill(run: Run, unbroken: Run, kills: int, rng: random.Random) -> None:
         process = subprocess.Popen(run.command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
         assert process.stderr is not None
         with process:
-            # The first two lines come before any step.
-            for _ in range(rng.randrange(9)):
+            # Up to four lines come before any step.
+            for _ in range(rng.randrange(10)):
                 process.stderr.readline()
             time.sleep(rng.uniform(0, 0.03))
             process.kill()
@@ -159,6 +201,7 @@ def small_disk(path: Path) -> Iterator[Path]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary", type=Path)
+    parser.add_argument("--recipe", choices=["scratch", "finetune"], default="scratch")
     parser.add_argument("--kills", type=int, default=200)
     parser.add_argument("--fills", type=int, default=20, help="with 0, nothing is mounted")
     parser.add_argument("--seed", type=int, default=int.from_bytes(os.urandom(2)))
@@ -170,12 +213,17 @@ def main() -> None:
     # More steps than the launches can take before they are stopped.
     epochs = 10 + max(options.kills, options.fills)
     with tempfile.TemporaryDirectory() as scratch:
-        unbroken = Run(binary, Path(scratch, "unbroken"), epochs)
+        recipe = SCRATCH.split()
+        if options.recipe == "finetune":
+            recipe = prepare_finetuning(binary, Path(scratch), rng)
+            stopped, short = (Run(binary, recipe, Path(scratch, it), 2) for it in ("head", "short"))
+            stop_head(stopped, short, options.kills // 5, rng)
+        unbroken = Run(binary, recipe, Path(scratch, "unbroken"), epochs)
         unbroken.finish()
-        kill(Run(binary, Path(scratch, "killed"), epochs), unbroken, options.kills, rng)
+        kill(Run(binary, recipe, Path(scratch, "killed"), epochs), unbroken, options.kills, rng)
         if options.fills:
             with small_disk(Path(scratch, "disk")) as disk:
-                fill(Run(binary, disk / "run", epochs), unbroken, options.fills, rng)
+                fill(Run(binary, recipe, disk / "run", epochs), unbroken, options.fills, rng)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ Usage: python scripts/check_docs.py FLASHOVER
 
 Each page's examples run in order, in a folder of their own that has the files they name. A config
 keeps every run to a step or two. A command that needs a download or a launcher is only parsed.
-The Rust examples are doctests of the crate `flashover`.
+The Rust examples are doctests of the crate `flashover`, and the Python ones need the package.
 """
 
 import os
@@ -133,6 +133,11 @@ def main() -> None:
         (scratch / "tiny.yaml").write_text(TINY)
         os.environ["PATH"] = f"{scratch}{os.pathsep}{os.environ['PATH']}"
         os.environ["FLASHOVER_CACHE"] = str(scratch / "cache")
+        # The loggers' examples reach no server.
+        os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
+        os.environ.update(
+            MLFLOW_TRACKING_URI="sqlite:///mlflow.db", MLFLOW_DISABLE_TELEMETRY="true"
+        )
         write_files(scratch / "files", scratch / "cache")
         count = 0
         for page in PAGES:

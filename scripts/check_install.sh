@@ -4,6 +4,9 @@
 #   git       cargo install from the repository
 #   crates    cargo install from the archives that cargo package makes
 #   library   the README's example, in a new crate that depends only on those archives
+#   wheel     a built wheel, in a new virtual environment, where the tutorial then runs
+#   pip       pip install of a clone, with the extra cuda
+#   pip_git   pip install from the repository
 # They share a target folder. Name one in CARGO_TARGET_DIR to keep it for the next time.
 set -euo pipefail
 repository=$(cd "$(dirname "$0")/.." && pwd)
@@ -18,13 +21,18 @@ train_the_demo() {
     python3 -c 'import json, sys; top1 = json.load(sys.stdin)["best_top1"]; print(top1); assert top1 > 70'
 }
 
+clone() {
+  [ ! -d clone ] || return 0
+  git clone --quiet "$repository" clone
+  git -C clone checkout --quiet "$commit"
+}
+
 # Unpacks the archives into `registry`, where cargo then finds them in place of published ones.
 unpack_crates() {
   [ ! -d registry ] || return 0
-  git clone --quiet "$repository" clone
-  (cd clone && git checkout --quiet "$commit" &&
-    cargo package --quiet --workspace --locked --no-verify --target-dir "$scratch/packaged")
-  rm -rf clone
+  clone
+  (cd clone && cargo package --quiet --workspace --exclude flashover-python --locked --no-verify \
+    --target-dir "$scratch/packaged")
   mkdir -p registry/.cargo
   echo '[patch.crates-io]' > registry/.cargo/config.toml
   local archive folder
@@ -64,7 +72,45 @@ check_library() {
   cd "$scratch"
 }
 
-[ $# -gt 0 ] || set -- git crates library
+# pip_install FOLDER REQUIREMENT tries the command and the module in a new virtual environment.
+pip_install() {
+  python3 -m venv "$1"
+  "$1/bin/pip" install --quiet --no-cache-dir "$2"
+  train_the_demo "$1"
+  "$1/bin/python" -c '
+import sys, flashover, numpy
+model = flashover.load(sys.argv[1])
+assert model.predict(numpy.zeros((28, 28), "uint8")).shape == (1, 10)
+assert model.validate()["top1"] > 70' "$1/run"
+}
+
+check_wheel() {
+  clone
+  python3 -m venv maturin
+  maturin/bin/pip install --quiet maturin
+  (cd clone && ../maturin/bin/maturin build --release --out ../wheels)
+  pip_install from-wheel wheels/*-abi3-*.whl
+  [ "$(from-wheel/bin/pip freeze | grep -o '^\w*' | xargs)" = "flashover numpy" ]
+  from-wheel/bin/pip install --quiet pillow nbclient ipykernel
+  cp clone/docs/tutorial.ipynb from-wheel
+  from-wheel/bin/jupyter-execute from-wheel/tutorial.ipynb
+  test -s from-wheel/model.onnx
+}
+
+check_pip() {
+  clone
+  pip_install from-pip './clone[cuda]'
+  # The environment is not activated, so only the module can lead the engine to its libraries.
+  from-pip/bin/python -c '
+import sys, flashover
+flashover._native.load_cuda_libraries()
+assert f"{sys.prefix}/lib" in next(it for it in open("/proc/self/maps") if "libcudnn" in it)'
+  rm -r from-pip
+}
+
+check_pip_git() { pip_install from-pip-git "git+file://$repository@$commit"; }
+
+[ $# -gt 0 ] || set -- git crates library wheel pip pip_git
 for check in "$@"; do
   printf '\n== %s (%d s in)\n' "$check" "$SECONDS"
   "check_$check"

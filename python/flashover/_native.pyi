@@ -2,7 +2,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self, final
 
-__all__ = ["VERSION", "Model", "attach_parent", "cache_folder", "is_repeated", "main", "report_of"]
+__all__ = [
+    "VERSION",
+    "Model",
+    "attach_parent",
+    "cache_folder",
+    "is_repeated",
+    "load_cuda_libraries",
+    "main",
+    "report_of",
+]
 
 VERSION: str
 
@@ -28,6 +37,7 @@ class Model:
 
 def main(python: str, prefix: Sequence[str], arguments: Sequence[str]) -> int: ...
 def attach_parent(wants_rows: bool, draws_bar: bool) -> None: ...
+def load_cuda_libraries() -> None: ...
 def is_repeated(key: str) -> bool: ...
 def report_of(folder: Path) -> Path: ...
 def cache_folder() -> Path: ...

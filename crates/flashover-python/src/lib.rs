@@ -57,6 +57,12 @@ mod _native {
         Ok(Parent::attach(wants_rows, draws_bar)?)
     }
 
+    /// Loads NVIDIA's libraries as opening a GPU would, which shows an installation without one.
+    #[pyfunction]
+    fn load_cuda_libraries() -> PyResult<()> {
+        flashover_cuda::native::check_libraries().map_err(|error| exception(&error.into()))
+    }
+
     #[pyfunction]
     fn is_repeated(key: &str) -> bool {
         python::is_repeated(key)

@@ -106,7 +106,7 @@ fn to_levels<T: Copy + Into<f32>>(
         ValueRange::Between(ends) => (ends, 0),
         ValueRange::Unknown | ValueRange::Full => (full, 255),
     };
-    // In single precision and in this order, which the Python in `docs/images.md` repeats.
+    // In single precision and in this order, which the Python in `docs/weights.md` repeats.
     let level = |value: T, [low, high]: [f32; 2]| match (value.into() - low) / (high - low) {
         share if share.is_nan() => nan,
         share => (share * 255.0 + 0.5) as u8,

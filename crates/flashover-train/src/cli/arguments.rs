@@ -87,13 +87,20 @@ fn respell(
         let name = name.map_or_else(OsStr::to_string_lossy, Into::into);
         // Lightning adds to a list with `--trainer.callbacks+=NAME`.
         let mut entry = Entry::new(name.trim_end_matches('+').into(), None, None);
-        let text = attached.or(words.peek().map(|it| it.as_os_str()));
-        if let Some(text) = text.and_then(OsStr::to_str)
-            && lightning::needs_translation(known, &entry.name, text)
-        {
+        let is_switch = lightning::is_switch(&entry.name);
+        let is_its_value = |word: &&OsString| match is_switch {
+            // `--deterministic warn` is Lightning's third state.
+            true => is_truth_value(word) || *word == "null" || *word == "warn",
+            false => !is_long_option(word),
+        };
+        let next = (words.peek().copied()).filter(|it| attached.is_none() && is_its_value(it));
+        let text = attached.or(next.map(OsString::as_os_str));
+        let text = text.and_then(OsStr::to_str).or(is_switch.then_some("true"));
+        if lightning::needs_translation(known, &entry.name, text.unwrap_or_default()) {
+            let text = text.ok_or_else(|| missing_value(&format!("--{name}")))?;
             entry.values = (text != "null").then(|| vec![text.into()]);
             to_translate.push(entry);
-            words.next_if(|_| attached.is_none());
+            words.next_if(|_| next.is_some());
             continue;
         }
         let found = known.find(&name).ok_or_else(|| entry.unknown(known))?;
@@ -101,7 +108,7 @@ fn respell(
 
         let takes = |word: &&OsString| match found.is_switch() {
             true => is_truth_value(word),
-            false => !word.as_encoded_bytes().starts_with(b"--"),
+            false => !is_long_option(word),
         };
         let value = attached.or_else(|| words.next_if(takes).map(OsString::as_os_str));
         let value = match value {
@@ -124,6 +131,10 @@ pub(super) fn assignment(option: &Declaration, value: &OsStr) -> OsString {
     let mut word = OsString::from(format!("--{}=", option.key));
     word.push(value);
     word
+}
+
+fn is_long_option(word: &OsStr) -> bool {
+    word.as_encoded_bytes().starts_with(b"--")
 }
 
 fn is_truth_value(word: &OsStr) -> bool {

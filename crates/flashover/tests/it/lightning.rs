@@ -198,3 +198,25 @@ fn an_option_of_another_command_is_refused() {
         &["test", "--lr", "--epochs"],
     );
 }
+
+#[test]
+fn a_flag_that_is_only_lightnings_swallows_no_other_word() {
+    let sandbox = Sandbox::new();
+    let expected = sandbox.json("fit data --no-progress --print-config");
+    for line in [
+        "--deterministic data --no-progress",
+        "data --pin-memory --no-progress",
+        "--trainer.benchmark False data --no-progress",
+        "--deterministic warn data --no-progress",
+        "--reload_dataloaders_every_n_epochs 1 data --no-progress",
+    ] {
+        let resolved = sandbox.json(&format!("fit {line} --print-config"));
+        assert_eq!(resolved, expected, "{line}");
+    }
+    sandbox.ok("fit data --print-config --deterministic");
+    sandbox.refuses("fit --barebones data", &["barebones"]);
+    for flag in ["--reload_dataloaders_every_n_epochs", "--strategy"] {
+        let line = format!("fit data {flag} --print-config");
+        sandbox.refuses(&line, &[flag, "needs a value"]);
+    }
+}

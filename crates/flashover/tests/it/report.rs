@@ -246,3 +246,16 @@ fn a_run_that_diverges_still_gets_its_page() {
     assert_eq!(outcome.status, Some(1), "{}", outcome.stderr);
     assert!(sandbox.read("run/report.html").contains("<svg"));
 }
+
+#[test]
+fn a_report_replaces_only_an_earlier_report() {
+    let sandbox = Sandbox::new();
+    sandbox.write("run/metrics.csv", "epoch,step,lr\n");
+    sandbox.write("mine.html", "<p>mine");
+    sandbox.refuses("report run -o mine.html", &["would replace mine.html"]);
+    assert_eq!(sandbox.read("mine.html"), "<p>mine");
+    sandbox.write("page.html", "");
+    for _ in 0..2 {
+        sandbox.ok("report run -o page.html");
+    }
+}

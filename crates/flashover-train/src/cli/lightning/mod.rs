@@ -22,8 +22,8 @@ const SLOTS: [&str; 8] = [
 ];
 const COMMANDS: [&str; 4] = ["fit", "validate", "test", "predict"];
 
-/// Lightning's settings that are no option here.
-const SETTINGS: [(&str, Rule); 18] = [
+/// Lightning's switches that are no option here.
+const SWITCHES: [(&str, Rule); 12] = [
     ("enable_model_summary", Rule::Ignore),
     ("enable_autolog_hparams", Rule::Ignore),
     // A run is always deterministic, and a loss that is not finite always ends it.
@@ -31,20 +31,34 @@ const SETTINGS: [(&str, Rule); 18] = [
     ("detect_anomaly", Rule::Ignore),
     ("benchmark", Rule::Ignore),
     ("inference_mode", Rule::Ignore),
-    ("reload_dataloaders_every_n_epochs", Rule::Ignore),
     // Nothing in a file of weights is ever run.
     ("weights_only", Rule::Ignore),
     ("verbose", Rule::Ignore),
     ("return_predictions", Rule::Ignore),
     ("pin_memory", Rule::Ignore),
+    ("use_distributed_sampler", Rule::RefuseUnless("true")),
+    ("barebones", Rule::RefuseUnless("false")),
+];
+
+/// Likewise, its settings that take a value.
+const SETTINGS: [(&str, Rule); 6] = [
+    ("reload_dataloaders_every_n_epochs", Rule::Ignore),
     ("min_steps", Rule::RefuseUnless("0")),
     ("limit_predict_batches", Rule::RefuseUnless("1.0")),
     ("overfit_batches", Rule::RefuseUnless("0")),
-    ("use_distributed_sampler", Rule::RefuseUnless("true")),
-    ("barebones", Rule::RefuseUnless("false")),
     ("plugins", Rule::RefuseUnless("null")),
     ("model_registry", Rule::RefuseUnless("null")),
 ];
+
+fn rule_of(key: &str) -> Option<Rule> {
+    let found = SWITCHES.iter().chain(&SETTINGS).find(|(it, _)| *it == key);
+    found.map(|(_, rule)| *rule)
+}
+
+/// Whether `--name` is one of Lightning's switches, which need no value.
+pub(super) fn is_switch(name: &str) -> bool {
+    SWITCHES.iter().any(|(it, _)| *it == plain(name))
+}
 
 /// `name` with underscores and without the section `trainer`.
 fn plain(name: &str) -> String {
@@ -61,7 +75,7 @@ pub(super) fn needs_translation(known: &Declarations, name: &str, value: &str) -
         ("max_epochs", _) => value == "-1",
         ("optimizer", Some(_)) => value.starts_with("torch.optim."),
         (_, Some(_)) => false,
-        _ => SLOTS[..6].contains(&first) || SETTINGS.iter().any(|(it, _)| *it == key),
+        _ => SLOTS[..6].contains(&first) || rule_of(&key).is_some(),
     }
 }
 
@@ -144,8 +158,8 @@ impl Translation<'_> {
                 return;
             }
             _ => {
-                if let Some((_, rule)) = SETTINGS.iter().find(|(key, _)| *key == name) {
-                    return self.apply(*rule, entry);
+                if let Some(rule) = rule_of(&name) {
+                    return self.apply(rule, entry);
                 }
             }
         }

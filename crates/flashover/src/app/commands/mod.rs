@@ -67,11 +67,11 @@ fn program() -> (CommandLine, HashMap<&'static str, Run>) {
         "test", evaluate::Options, |settings| evaluate::run(settings, Split::Test),
             "Evaluate weights on the test split";
         "predict", predict::Options, predict::run, "Classify image files and folders";
-        "embed", embed::Options, embed::run, "Write the pooled features of images for NumPy";
-        "find-lr", find_lr::Options, find_lr::run, "Try rising learning rates, and suggest one";
+        "embed", embed::Options, embed::run, "Write image embeddings to a .npy file";
+        "find-lr", find_lr::Options, find_lr::run, "Run a learning rate range test";
         "export", export::Options, export::run, "Write a state dict for PyTorch, or an ONNX model";
-        "check", check::Options, check::run, "Read every image and report what would hurt training";
-        "report", report::Options, report::run, "Write one HTML page about some runs";
+        "check", check::Options, check::run, "Check data for bad files, duplicates and leaks";
+        "report", report::Options, report::run, "Write an HTML report of one or more runs";
         "models", models::Options, models::run,
             "List the architectures and their pretrained weights";
         "devices", devices::Options, devices::run, "List the CPU and the GPUs";
@@ -83,7 +83,7 @@ fn program() -> (CommandLine, HashMap<&'static str, Run>) {
             "Time forward passes";
         "bench data", bench_data::Options, bench_data::run, "Time the input pipeline alone";
         "bench construct", bench::construct::Options, bench::construct::run,
-            "Time building replicas that are ready to step";
+            "Time model and optimizer construction";
     }
     (program, runs)
 }
@@ -124,10 +124,16 @@ fn prepare_output(
         let error = UsageError::new(format!("{shown} is no .{} file", wanted.display()));
         return Err(error.help(format!("write -o {example}")));
     }
-    if output.exists() && !is_ours(output) {
-        let error = UsageError::new(format!("the output would replace {shown}"));
-        return Err(error.help("move that file, or choose another with -o"));
-    }
+    refuse_to_replace(output, is_ours)?;
     (output.parent().map_or(Ok(()), std::fs::create_dir_all))
         .map_err(|cause| UsageError::new(format!("cannot write {shown}: {cause}")))
+}
+
+/// An empty file loses nothing, and a program may have made it only to reserve its name.
+fn refuse_to_replace(output: &Path, is_ours: fn(&Path) -> bool) -> Result<(), UsageError> {
+    if output.metadata().is_ok_and(|it| it.len() > 0) && !is_ours(output) {
+        let error = UsageError::new(format!("the output would replace {}", output.display()));
+        return Err(error.help("move that file, or choose another with -o"));
+    }
+    Ok(())
 }

@@ -23,20 +23,19 @@ pub struct Options {
     /// Image files, and folders to search for images
     #[arg(value_name = "PATH")]
     images: Vec<PathBuf>,
-    /// Print this sample submission with the predictions filled in. Its images are in PATH, or
-    /// else beside it
+    /// Fill in a Kaggle-style sample submission and print it; its images are in PATH or beside it
     #[arg(long, value_name = "FILE.csv")]
     submission: Option<PathBuf>,
-    /// The sample submission's column of ids [default: the one that names images]
+    /// The sample submission's id column [default: detected]
     #[arg(long, value_name = "NAME")]
     image_column: Option<String>,
-    /// Classes to give for each image
+    /// Classes to list per image
     #[arg(long, short = 'k', value_name = "K", default_value_t = 5, value_parser = value::count)]
     top_k: usize,
     /// Print CSV, with a row for each image and class
     #[arg(long)]
     csv: bool,
-    /// Add every class's logit to the lines of --json
+    /// Include all logits in the --json output
     #[arg(long)]
     logits: bool,
     #[command(flatten)]

@@ -9,6 +9,7 @@ use crate::train::Result;
 use clap::Args;
 use serde_json::json;
 
+use super::refuse_to_replace;
 use crate::app::report;
 
 #[derive(Args)]
@@ -26,12 +27,14 @@ pub fn run(settings: Settings) -> Result<ExitCode> {
         return settings.print_config();
     }
     let Options { runs, output } = settings.get()?;
+    if let Some(output) = output.as_ref().filter(|it| is_html(it)) {
+        refuse_to_replace(output, report::is_report)?;
+    }
     let output = output.unwrap_or_else(|| match &runs[..] {
         [folder] => report::page_of(folder),
         _ => report::page_of(Path::new("")),
     });
-    let ending = output.extension().unwrap_or_default().to_ascii_lowercase();
-    if ending != "html" && ending != "htm" {
+    if !is_html(&output) {
         let error = UsageError::new(format!("{} is no .html file", output.display()));
         return Err(error.help("write -o report.html").into());
     }
@@ -43,4 +46,9 @@ pub fn run(settings: Settings) -> Result<ExitCode> {
         false => print(format!("wrote {path}"))?,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn is_html(file: &Path) -> bool {
+    let ending = file.extension().unwrap_or_default().to_ascii_lowercase();
+    ending == "html" || ending == "htm"
 }

@@ -32,10 +32,15 @@ const PAGE: &str = "report.html";
 /// The report's path in `folder`: `report.html`, unless a user's own file has that name.
 pub fn page_of(folder: &Path) -> PathBuf {
     let first = folder.join(PAGE);
-    match !first.exists() || fs::read_to_string(&first).is_ok_and(|text| page::is_ours(&text)) {
+    match !first.exists() || is_report(&first) {
         true => first,
         false => second_choice(folder, PAGE),
     }
+}
+
+/// Whether `file` is a report that any release has written.
+pub fn is_report(file: &Path) -> bool {
+    fs::read_to_string(file).is_ok_and(|text| page::is_ours(&text))
 }
 
 /// The last `parts` of `path`. Pages get shared, so they show no full paths.

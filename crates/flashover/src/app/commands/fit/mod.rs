@@ -47,14 +47,14 @@ pub struct Options {
     tuning: TuningOptions,
     #[command(flatten)]
     loading: LoaderOptions,
-    /// The share of each class that validates, if DATA has no validation split
-    #[arg(long, value_name = "SHARE", default_value_t = 0.1, value_parser = value::below_one)]
+    /// The fraction of each class to hold out for validation, if DATA has no validation split
+    #[arg(long, value_name = "FRACTION", default_value_t = 0.1, value_parser = value::below_one)]
     val_split: f64,
-    /// Cross-validate: train K models, each with another part of the training split held out
+    /// K-fold cross-validation on the training split
     #[arg(long, value_name = "K")]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(2..=Folds::MOST as u64))]
     folds: Option<usize>,
-    /// Train only the model that holds out this one of --folds, counted from 0
+    /// Train only this fold of --folds, counted from 0
     #[arg(long, value_name = "N")]
     fold: Option<usize>,
     #[command(flatten)]
@@ -84,9 +84,9 @@ pub struct Options {
 fn for_classifiers(option: Arg) -> Arg {
     match option.get_id().as_str() {
         "monitor" => option.default_value("val_top1"),
-        "epochs" => option.value_parser(epochs).help(
-            "The length of the run, which schedules span; 15 from given weights, or the recipe's",
-        ),
+        "epochs" => option
+            .value_parser(epochs)
+            .help("The number of epochs; 15 from loaded weights, or the recipe's"),
         _ => option,
     }
 }
