@@ -13,7 +13,7 @@ import subprocess
 import sys
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from ._errors import Error, InputError
@@ -34,7 +34,8 @@ def run(
         return child.outcome(command, key)
     except BaseException as error:
         child.stop()
-        if folder := child.result.get("run_dir"):
+        folder = child.result.get("run_dir")
+        if folder and any(Path(folder).rglob("last.safetensors")):
             error.add_note(f"the run is saved: go on with out={folder!r}, resume='auto'")
         raise
 
@@ -52,11 +53,14 @@ class Child:
         path = os.pathsep.join(entry for entry in sys.path if entry and isinstance(entry, str))
         # On a terminal it draws its own bars.
         has_terminal = self.bar is None and sys.stderr is sys.__stderr__ and os.isatty(2)
+        # Its end of the pipe stays open here too, so answering a dead process raises no SIGPIPE.
+        read, write = os.pipe()
+        self.its_stdin, self.answers = os.fdopen(read, "rb"), os.fdopen(write, "wb", buffering=0)
         try:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "flashover._child", *wishes, *arguments],
                 env={**os.environ, "PYTHONPATH": path},
-                stdin=subprocess.PIPE,
+                stdin=self.its_stdin,
                 stdout=subprocess.PIPE,
                 stderr=None if has_terminal else subprocess.STDOUT,
             )
@@ -83,7 +87,7 @@ class Child:
                 self.on_metrics = None
                 callback({name: math.nan if it is None else it for name, it in row.items()})
                 self.on_metrics = callback
-                self.answer(b"\n")
+                self.answers.write(b"\n")
             case {"bar": state} if self.bar:
                 self.bar.draw(**state)
             case {"result": text} if text.startswith("{"):
@@ -91,18 +95,12 @@ class Child:
             case {"error": text}:
                 self.error = text
 
-    def answer(self, line: bytes) -> None:
-        assert self.process.stdin is not None
-        # It may have ended, and then its status says why.
-        with suppress(OSError):
-            os.write(self.process.stdin.fileno(), line)
-
     def stop(self) -> None:
         """Has it save and end. A second Ctrl-C kills it, which spoils no checkpoint."""
         if self.process.returncode is not None:
             return
         try:
-            self.answer(b"stop\n")
+            self.answers.write(b"stop\n")
             self.follow()
             if self.error is not None:
                 print(f"error: {self.error}", file=sys.stderr)
@@ -113,7 +111,7 @@ class Child:
 
     def close(self) -> None:
         self.process.wait()
-        for pipe in filter(None, [self.process.stdin, self.process.stdout]):
+        for pipe in filter(None, [self.its_stdin, self.answers, self.process.stdout]):
             pipe.close()
         if self.bar:
             self.bar.clear()

@@ -105,7 +105,7 @@ def test_other_threads_go_on_and_may_fit_too(flowers):
 def test_a_callback_may_use_a_model(flowers, files, model):
     answers = []
     flashover.fit(flowers, **TINY, on_metrics=lambda _: answers.append(model.predict(files[0])))
-    assert len(answers) == 2
+    assert np.shape(answers) == (3, 1, 3)
 
 
 @pytest.mark.parametrize(
