@@ -20,7 +20,7 @@ pub(super) struct Arguments {
     pub options: Vec<(String, Vec<OsString>)>,
     pub operands: Vec<OsString>,
     /// The options that only Lightning has, and those that name one of its classes.
-    pub lightnings: Vec<Entry>,
+    pub to_translate: Vec<Entry>,
 }
 
 pub(super) fn read(known: &Declarations, words: &[OsString]) -> Result<Arguments, UsageError> {
@@ -41,7 +41,7 @@ pub(super) fn read(known: &Declarations, words: &[OsString]) -> Result<Arguments
     let operands = Arg::new(OPERANDS)
         .value_parser(value_parser!(OsString))
         .action(ArgAction::Append);
-    let (plain, lightnings) = respell(known, words)?;
+    let (plain, to_translate) = respell(known, words)?;
     let mut matches = Command::new("read")
         .no_binary_name(true)
         .disable_help_flag(true)
@@ -62,7 +62,7 @@ pub(super) fn read(known: &Declarations, words: &[OsString]) -> Result<Arguments
     Ok(Arguments {
         options: options.collect(),
         operands,
-        lightnings,
+        to_translate,
     })
 }
 
@@ -71,7 +71,7 @@ fn respell(
     known: &Declarations,
     words: &[OsString],
 ) -> Result<(Vec<OsString>, Vec<Entry>), UsageError> {
-    let (mut plain, mut lightnings) = (Vec::new(), Vec::new());
+    let (mut plain, mut to_translate) = (Vec::new(), Vec::new());
     let mut words = words.iter().peekable();
     while let Some(word) = words.next() {
         let raw = clap_lex::RawArgs::new([word]);
@@ -87,13 +87,20 @@ fn respell(
         let name = name.map_or_else(OsStr::to_string_lossy, Into::into);
         // Lightning adds to a list with `--trainer.callbacks+=NAME`.
         let mut entry = Entry::new(name.trim_end_matches('+').into(), None, None);
-        let text = attached.or(words.peek().map(|it| it.as_os_str()));
-        if let Some(text) = text.and_then(OsStr::to_str)
-            && lightning::is_lightnings(known, &entry.name, text)
-        {
+        let is_switch = lightning::is_switch(&entry.name);
+        let is_its_value = |word: &&OsString| match is_switch {
+            // `--deterministic warn` is Lightning's third state.
+            true => is_truth_value(word) || *word == "null" || *word == "warn",
+            false => !is_long_option(word),
+        };
+        let next = (words.peek().copied()).filter(|it| attached.is_none() && is_its_value(it));
+        let text = attached.or(next.map(OsString::as_os_str));
+        let text = text.and_then(OsStr::to_str).or(is_switch.then_some("true"));
+        if lightning::needs_translation(known, &entry.name, text.unwrap_or_default()) {
+            let text = text.ok_or_else(|| missing_value(&format!("--{name}")))?;
             entry.values = (text != "null").then(|| vec![text.into()]);
-            lightnings.push(entry);
-            words.next_if(|_| attached.is_none());
+            to_translate.push(entry);
+            words.next_if(|_| next.is_some());
             continue;
         }
         let found = known.find(&name).ok_or_else(|| entry.unknown(known))?;
@@ -101,7 +108,7 @@ fn respell(
 
         let takes = |word: &&OsString| match found.is_switch() {
             true => is_truth_value(word),
-            false => !word.as_encoded_bytes().starts_with(b"--"),
+            false => !is_long_option(word),
         };
         let value = attached.or_else(|| words.next_if(takes).map(OsString::as_os_str));
         let value = match value {
@@ -117,13 +124,17 @@ fn respell(
             plain.push(assignment(option, number));
         }
     }
-    Ok((plain, lightnings))
+    Ok((plain, to_translate))
 }
 
 pub(super) fn assignment(option: &Declaration, value: &OsStr) -> OsString {
     let mut word = OsString::from(format!("--{}=", option.key));
     word.push(value);
     word
+}
+
+fn is_long_option(word: &OsStr) -> bool {
+    word.as_encoded_bytes().starts_with(b"--")
 }
 
 fn is_truth_value(word: &OsStr) -> bool {

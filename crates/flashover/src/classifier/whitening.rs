@@ -12,10 +12,15 @@ const PATCH: usize = 12;
 /// Added to each variance, so that the directions of mere noise are not blown up.
 const EPSILON: f64 = 5e-4;
 
+/// Whether `arch` names the one architecture with a whitening layer, and an optimizer of its own.
+pub(crate) fn is_airbench(arch: &str) -> bool {
+    arch.eq_ignore_ascii_case("airbench")
+}
+
 impl ImageClassifier {
     /// Whether its first layer is one that [`whiten`](Self::whiten) sets.
     pub fn whitens(&self) -> bool {
-        self.card().architecture == "airbench"
+        is_airbench(&self.card().architecture)
     }
 
     /// Sets the weight of `airbench`'s first layer, which is never trained, from the images that
@@ -26,7 +31,7 @@ impl ImageClassifier {
             let name = &self.card().architecture;
             return Err(bad_input(format!("{name} has no whitening layer")));
         }
-        let mut moments = Moments::default();
+        let mut moments = SecondMoments::default();
         for loaded in loader.iter(Pass::evaluation()) {
             moments.add(&loaded?.batch, &self.card().preprocessing);
         }
@@ -39,12 +44,12 @@ impl ImageClassifier {
 
 /// The sums of the products of each two values of a patch, after normalisation.
 #[derive(Default)]
-struct Moments {
+struct SecondMoments {
     sums: [[f64; PATCH]; PATCH],
     patches: usize,
 }
 
-impl Moments {
+impl SecondMoments {
     fn add(&mut self, batch: &PixelBatch, InputFormat { mean, std, .. }: &InputFormat) {
         let [_, height, width, _] = batch.shape();
         for image in batch.pixels().as_chunks::<3>().0.chunks(height * width) {

@@ -14,17 +14,17 @@ use clap::Args;
 use serde_json::json;
 
 use crate::app::options::{ClassesOption, InputOptions};
-use crate::app::resolve::{Origin, Purpose, Resolved, record_of, resolve};
+use crate::app::resolve::{Origin, Purpose, Resolved, resolve};
 
 #[derive(Args)]
 pub struct Options {
-    /// A checkpoint, or a run folder for its best
+    /// A checkpoint, or a run folder to take its best one
     #[arg(value_name = "CHECKPOINT")]
     checkpoint: PathBuf,
     /// The .safetensors or .onnx file to write
     #[arg(long, short, value_name = "FILE")]
     output: PathBuf,
-    /// The architecture of another tool's state dict
+    /// The architecture, if CHECKPOINT is a plain PyTorch state dict
     #[arg(long, short, value_name = "NAME")]
     arch: Option<String>,
     #[command(flatten)]
@@ -53,11 +53,7 @@ pub fn run(settings: Settings) -> Result<ExitCode> {
     }
     let output = options.output;
     check_destination(&options.checkpoint, &output)?;
-    let record = origin
-        .card()
-        .map(|own| record_of(own, None))
-        .transpose()?
-        .flatten();
+    let record = origin.record(None)?;
     card.history = record.map_or(History::Unknown, |it| {
         History::Recorded(it.to_bytes().into())
     });
@@ -104,7 +100,7 @@ fn check_destination(checkpoint: &Path, output: &Path) -> Result<(), UsageError>
     if target.metadata().is_ok_and(|it| it.len() == 0) {
         return Ok(());
     }
-    let victim = match target == source {
+    let existing = match target == source {
         true => "its source",
         false if is_onnx(output) && Onnx::is_export(&target) => return Ok(()),
         false if Checkpoint::read(&target).is_ok_and(|file| !file.is_plain()) => "a checkpoint",
@@ -113,6 +109,6 @@ fn check_destination(checkpoint: &Path, output: &Path) -> Result<(), UsageError>
         }
         false => return Ok(()),
     };
-    let cause = format!("the export would replace {victim}, {}", output.display());
+    let cause = format!("the export would replace {existing}, {}", output.display());
     Err(UsageError::new(cause).help("give -o another name"))
 }

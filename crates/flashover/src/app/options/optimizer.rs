@@ -1,4 +1,4 @@
-use crate::classifier::ImageClassifier;
+use crate::classifier::{ImageClassifier, is_airbench};
 use crate::cli::{TrainerOptions, UsageError, value};
 use crate::nn::optim::{Adam, AdamW, Group, Monitor, Muon, Optimizer, RmsProp, Schedule, Sgd};
 use clap::{Args, ValueEnum};
@@ -6,35 +6,34 @@ use clap::{Args, ValueEnum};
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Optimization")]
 pub struct OptimizerOptions {
-    /// The update rule, with PyTorch's arithmetic
+    /// The optimizer; those that torch.optim has work as they do there
     #[arg(long, value_name = "NAME", default_value = "sgd")]
-    optimizer: Rule,
+    optimizer: OptimizerKind,
     /// The peak learning rate [default: 0.1 × global batch / 256 for sgd, 0.24 for airbench, else
-    /// 0.001; a tenth of that from given weights, unless --recipe finetune sets it]
+    /// 0.001; a tenth of that from loaded weights, unless --recipe finetune sets it]
     #[arg(long, visible_alias = "learning-rate", value_name = "RATE")]
     #[arg(value_parser = value::non_negative)]
     lr: Option<f64>,
-    /// Give each of twelve groups of layers this share of the next one's rate; the head has --lr
-    #[arg(long, value_name = "SHARE", default_value_t = 1.0, value_parser = share)]
+    /// Layer-wise learning rate decay, over twelve groups of layers; 1 is off
+    #[arg(long, value_name = "FACTOR", default_value_t = 1.0, value_parser = share)]
     layer_decay: f64,
-    /// The momentum of all but adam and adamw
+    /// The momentum; adam and adamw use --betas instead
     #[arg(long, value_name = "M", default_value_t = 0.9, value_parser = value::below_one)]
     momentum: f64,
-    /// Use Nesterov's momentum in sgd
+    /// Use Nesterov momentum with sgd
     #[arg(long)]
     nesterov: bool,
-    /// The shares that adam and adamw keep of the gradient's mean, and of its square's; muon
-    /// takes the second
+    /// The betas of adam and adamw; muon uses the second
     #[arg(long, value_name = "B1,B2", value_delimiter = ',', value_parser = value::below_one)]
     #[arg(default_value = "0.9,0.999")]
     betas: Vec<f64>,
-    /// The share that rmsprop keeps of the squared gradient's mean
-    #[arg(long, value_name = "SHARE", default_value_t = 0.99, value_parser = value::below_one)]
+    /// The smoothing constant of rmsprop
+    #[arg(long, value_name = "ALPHA", default_value_t = 0.99, value_parser = value::below_one)]
     alpha: f64,
-    /// What adam, adamw, muon and rmsprop add to the denominator
+    /// The epsilon of adam, adamw, muon and rmsprop
     #[arg(long, value_name = "EPS", default_value = "1e-8", value_parser = value::non_negative)]
     eps: f64,
-    /// The decay of every parameter
+    /// The weight decay, on all parameters
     #[arg(
         long,
         visible_alias = "wd",
@@ -43,16 +42,16 @@ pub struct OptimizerOptions {
     )]
     #[arg(value_parser = value::non_negative)]
     weight_decay: f64,
-    /// The decay of the norm layers' weights and biases [default: --weight-decay]
+    /// The weight decay of normalisation layers [default: --weight-decay]
     #[arg(long, value_name = "DECAY", value_parser = value::non_negative)]
     norm_weight_decay: Option<f64>,
-    /// Spread this share of each training target evenly over the classes
+    /// Label smoothing in the training loss; 0 is off
     #[arg(long, value_name = "EPS", default_value_t = 0.0, value_parser = value::below_one)]
     label_smoothing: f64,
     /// Use the architecture's dropout and stochastic depth
     #[arg(long, default_value_t = true)]
     dropout: bool,
-    /// Let the trainer step the optimizer; if off, the task does, with the same result
+    /// Lightning's automatic optimization; manual optimization gives the same weights
     #[arg(long, default_value_t = true)]
     automatic_optimization: bool,
 }
@@ -63,7 +62,7 @@ fn share(text: &str) -> Result<f64, String> {
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Rule {
+enum OptimizerKind {
     Sgd,
     Adam,
     Adamw,
@@ -74,9 +73,9 @@ enum Rule {
     Airbench,
 }
 
-/// Under airbench, the rates of the biases and of the head, as multiples of the filters'. The
-/// record has 0.053, 0.67 and 0.24, on a loss that is summed over 2,000 images and on logits that
-/// are divided by 256.
+/// Under airbench, the learning rates of the biases and of the head, as multiples of the filters'.
+/// The original script has 0.053, 0.67 and 0.24, on a loss that is summed over 2,000 images and on
+/// logits that are divided by 256.
 const AIRBENCH_RATES: [f64; 2] = [
     0.053 * 2000.0 / 0.24,
     0.67 * 2000.0 / (256.0 * 256.0) / 0.24,
@@ -91,7 +90,7 @@ impl OptimizerOptions {
         classifier: ImageClassifier,
         schedule: Schedule,
     ) -> Result<ImageClassifier, UsageError> {
-        if self.nesterov && (self.optimizer != Rule::Sgd || self.momentum == 0.0) {
+        if self.nesterov && (self.optimizer != OptimizerKind::Sgd || self.momentum == 0.0) {
             let error = UsageError::new("--nesterov needs sgd and a --momentum above 0");
             return Err(error.help("--no-nesterov turns it off"));
         }
@@ -99,7 +98,9 @@ impl OptimizerOptions {
             let error = UsageError::new(format!("--betas has {} values", self.betas.len()));
             return Err(error.help("give two, as in 0.9,0.999"));
         };
-        if self.optimizer == Rule::Airbench && classifier.card().architecture != "airbench" {
+        if self.optimizer == OptimizerKind::Airbench
+            && !is_airbench(&classifier.card().architecture)
+        {
             let error = UsageError::new("--optimizer airbench has rates for --arch airbench alone");
             return Err(error.help("--optimizer muon suits any model"));
         }
@@ -122,9 +123,9 @@ impl OptimizerOptions {
         };
         let heads = format!("{{{}}}.*", classifier.heads().join(","));
         let heads = Group::new(&heads).orthogonalize(false);
-        if self.optimizer == Rule::Muon {
+        if self.optimizer == OptimizerKind::Muon {
             groups.push(heads);
-        } else if self.optimizer == Rule::Airbench {
+        } else if self.optimizer == OptimizerKind::Airbench {
             for (group, share) in [Group::new("*.bias"), heads]
                 .into_iter()
                 .zip(AIRBENCH_RATES)
@@ -139,14 +140,14 @@ impl OptimizerOptions {
         groups
     }
 
-    /// How many values the rule keeps for each value of a parameter.
+    /// How many state buffers the optimizer keeps for each parameter.
     pub fn buffers(&self) -> usize {
         let velocity = usize::from(self.momentum > 0.0);
         match self.optimizer {
-            Rule::Sgd => velocity,
-            Rule::Muon | Rule::Airbench => 1,
-            Rule::Adam | Rule::Adamw => 2,
-            Rule::Rmsprop => 1 + velocity,
+            OptimizerKind::Sgd => velocity,
+            OptimizerKind::Muon | OptimizerKind::Airbench => 1,
+            OptimizerKind::Adam | OptimizerKind::Adamw => 2,
+            OptimizerKind::Rmsprop => 1 + velocity,
         }
     }
 
@@ -157,25 +158,25 @@ impl OptimizerOptions {
     fn build(&self, [beta1, beta2]: [f64; 2]) -> Optimizer {
         let (lr, momentum, decay, eps) = (self.lr(), self.momentum, self.weight_decay, self.eps);
         match self.optimizer {
-            Rule::Sgd => (Sgd::new(lr).momentum(momentum).nesterov(self.nesterov))
+            OptimizerKind::Sgd => (Sgd::new(lr).momentum(momentum).nesterov(self.nesterov))
                 .weight_decay(decay)
                 .into(),
-            Rule::Adam => Adam::new(lr)
+            OptimizerKind::Adam => Adam::new(lr)
                 .betas(beta1, beta2)
                 .eps(eps)
                 .weight_decay(decay)
                 .into(),
-            Rule::Adamw => AdamW::new(lr)
+            OptimizerKind::Adamw => AdamW::new(lr)
                 .betas(beta1, beta2)
                 .eps(eps)
                 .weight_decay(decay)
                 .into(),
-            Rule::Muon => (Muon::new(lr).momentum(momentum).weight_decay(decay))
+            OptimizerKind::Muon => (Muon::new(lr).momentum(momentum).weight_decay(decay))
                 .beta2(beta2)
                 .eps(eps)
                 .into(),
-            Rule::Airbench => Muon::renormalized(lr).momentum(momentum).into(),
-            Rule::Rmsprop => (RmsProp::new(lr)
+            OptimizerKind::Airbench => Muon::renormalized(lr).momentum(momentum).into(),
+            OptimizerKind::Rmsprop => (RmsProp::new(lr)
                 .alpha(self.alpha)
                 .eps(eps)
                 .momentum(momentum)
@@ -188,16 +189,17 @@ impl OptimizerOptions {
 #[derive(Args)]
 #[command(next_help_heading = "Optimization")]
 pub struct ScheduleOptions {
-    /// How the rate moves: linear, cosine and one-cycle every step, the others every epoch
+    /// The learning rate schedule; linear, cosine and one-cycle update every step, the others every
+    /// epoch
     #[arg(long, value_name = "NAME", default_value = "cosine")]
-    schedule: Shape,
+    schedule: ScheduleKind,
     /// Epochs of linear warm-up
     #[arg(long, value_name = "EPOCHS", default_value_t = 0)]
     warmup: usize,
-    /// Epochs between the drops of step
+    /// The step schedule's period, as in StepLR
     #[arg(long, value_name = "EPOCHS", default_value_t = 30, value_parser = value::count)]
     step_size: usize,
-    /// The epochs at which multistep drops
+    /// The multistep schedule's epochs, as in MultiStepLR
     #[arg(
         long,
         value_name = "EPOCHS",
@@ -205,29 +207,29 @@ pub struct ScheduleOptions {
         default_value = "30,60,80"
     )]
     milestones: Vec<usize>,
-    /// What a drop of step, multistep or plateau multiplies the rate by
+    /// The factor by which step, multistep and plateau lower the learning rate
     #[arg(long, value_name = "FACTOR", default_value_t = 0.1, value_parser = value::positive)]
     gamma: f64,
-    /// Have cosine move every epoch and end after this many, as Lightning's does [default: every
-    /// step of the run]
+    /// Update cosine once per epoch with this T_max, as CosineAnnealingLR does [default: every
+    /// step, over the whole run]
     #[arg(long, value_name = "EPOCHS", value_parser = value::count)]
     cosine_epochs: Option<usize>,
-    /// The rate that such a cosine ends at
+    /// The final learning rate with --cosine-epochs (eta_min)
     #[arg(long, value_name = "RATE", default_value_t = 0.0, value_parser = value::non_negative)]
     min_lr: f64,
-    /// Epochs without a better value that plateau lets pass
+    /// The plateau schedule's patience, as in ReduceLROnPlateau
     #[arg(long, value_name = "EPOCHS", default_value_t = 10)]
     plateau_patience: usize,
-    /// The metric that plateau follows [default: --monitor]
+    /// The metric that the plateau schedule monitors [default: --monitor]
     #[arg(long, value_name = "METRIC")]
     plateau_monitor: Option<String>,
-    /// Let one-cycle move the momentum between 0.95 and 0.85, as PyTorch's does
+    /// Cycle the momentum between 0.95 and 0.85 under one-cycle, as OneCycleLR does
     #[arg(long, default_value_t = true)]
     cycle_momentum: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Shape {
+enum ScheduleKind {
     Constant,
     Linear,
     Cosine,
@@ -254,18 +256,20 @@ impl ScheduleOptions {
             return Err(error.help("give --cosine-epochs too"));
         }
         let schedule = match self.schedule {
-            Shape::Constant => Schedule::constant(),
-            Shape::Linear => Schedule::linear(),
-            Shape::Cosine => self.cosine_epochs.map_or(Schedule::cosine(), |epochs| {
+            ScheduleKind::Constant => Schedule::constant(),
+            ScheduleKind::Linear => Schedule::linear(),
+            ScheduleKind::Cosine => self.cosine_epochs.map_or(Schedule::cosine(), |epochs| {
                 Schedule::cosine_by_epoch(
                     epochs,
                     self.min_lr / optimizer.lr().max(f64::MIN_POSITIVE),
                 )
             }),
-            Shape::OneCycle => Schedule::one_cycle().cycle_momentum(self.cycle_momentum),
-            Shape::Plateau => Schedule::plateau_with(monitor, self.gamma, self.plateau_patience),
-            Shape::Step => Schedule::step(self.step_size, self.gamma),
-            Shape::Multistep => Schedule::multistep(self.milestones.clone(), self.gamma),
+            ScheduleKind::OneCycle => Schedule::one_cycle().cycle_momentum(self.cycle_momentum),
+            ScheduleKind::Plateau => {
+                Schedule::plateau_with(monitor, self.gamma, self.plateau_patience)
+            }
+            ScheduleKind::Step => Schedule::step(self.step_size, self.gamma),
+            ScheduleKind::Multistep => Schedule::multistep(self.milestones.clone(), self.gamma),
         };
         Ok(schedule.warmup(self.warmup))
     }

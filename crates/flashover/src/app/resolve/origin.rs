@@ -1,19 +1,19 @@
-//! Where a command's first weights come from.
+//! Where a command's initial weights come from.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use serde_json::json;
 
-use super::{Purpose, classes, finetune, input, recipe};
+use super::{Purpose, classes, finetune, history, input, recipe};
 use crate::app::options::{LoaderOptions, architecture};
 use crate::burn::tensor::Device;
 use crate::classifier::{HubModel, ImageClassifier, ModelCard, Pretrained, Weights};
 use crate::cli::{Machine, Settings, UsageError, note};
-use crate::data::{Images, some_of};
+use crate::data::{DataRecord, ImageData, Images, some_of};
 use crate::train::{Checkpoint, Result};
 
-/// They made a run what it is, so a resumed one keeps its own.
+/// The options that a resumed run always takes from its checkpoint.
 pub const FIXED: [&str; 7] = [
     "val_split",
     "folds",
@@ -24,7 +24,7 @@ pub const FIXED: [&str; 7] = [
     "fit_head",
 ];
 
-/// As many as 5,000 of CIFAR's images have.
+/// The pixels that a whitening layer is estimated from: those of 5,000 CIFAR images.
 const WHITENING_PIXELS: usize = 5000 * 32 * 32;
 
 pub enum Origin {
@@ -148,6 +148,15 @@ impl Origin {
         }
     }
 
+    /// The record of the images that these weights have seen, if they have one. `given` is DATA.
+    pub fn record(&self, given: Option<(&Path, &ImageData)>) -> Result<Option<DataRecord>> {
+        let is_resumed = matches!(self, Self::Resumed { .. });
+        match self.card() {
+            Some(card) => history::record_of(card, given, is_resumed),
+            None => Ok(None),
+        }
+    }
+
     pub fn fetch(self) -> Result<Option<Weights>> {
         match self {
             Self::File(weights) => Ok(Some(weights)),
@@ -162,7 +171,7 @@ impl Origin {
             .checked_on(machine, false)
     }
 
-    /// The model of `card` with these weights, but for any head.
+    /// The model of `card` with these weights, except for the head.
     pub fn backbone(self, card: ModelCard, machine: &Machine) -> Result<ImageClassifier> {
         let weights = self.fetch()?.context("there are no weights")?;
         let classifier = ImageClassifier::new(card, machine.device())?;
@@ -171,7 +180,7 @@ impl Origin {
             .checked_on(machine, false)
     }
 
-    /// Likewise with all of these weights, for a command that runs no model.
+    /// Like [`load`](Self::load), without checking a GPU against the CPU.
     pub fn whole(self, card: ModelCard, device: &Device) -> Result<ImageClassifier> {
         let weights = self.fetch()?;
         let classifier = ImageClassifier::new(card, device)?;
@@ -197,7 +206,7 @@ impl Origin {
         classifier.whiten(&loading.one_pass(&images.sample(count), &input)?)
     }
 
-    /// The model of `card` with these weights, but for their head if it is of no use for its classes.
+    /// The model of `card` with these weights, and a new head if theirs has other classes.
     pub fn transfer(self, card: ModelCard, machine: &Machine) -> Result<ImageClassifier> {
         let (architecture, device) = (card.find_architecture()?, machine.device());
         let reason = classes::why_new_head(&self, &architecture, &card);

@@ -6,27 +6,29 @@ use clap::{Args, ValueEnum};
 use serde_json::{Value, json};
 
 use super::{Origin, Purpose, demo};
+use crate::classifier::is_airbench;
 use crate::cli::{Settings, UsageError};
 use crate::train::{Result, config_of};
 
 #[derive(Args)]
+#[command(next_help_heading = "Presets")]
 pub struct RecipeOption {
-    /// A bundle of settings; any of them can still be given
+    /// A preset of options; those that you give override it
     #[arg(long, value_name = "NAME")]
     recipe: Option<Recipe>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Recipe {
-    /// The head first and then the rest; the default where weights get a new head
+    /// Train the head, then the whole model; the default when loaded weights get a new head
     Finetune,
-    /// The ImageNet reference scripts'
+    /// The settings of the ImageNet reference scripts
     Imagenet,
     /// After FFCV's ResNet recipes: 32 epochs, on crops that are small and then grow
     ImagenetFast,
     /// Keller Jordan's airbench: eight epochs of a small net for images of 32 px
     CifarFast,
-    /// The DirectML samples'
+    /// The settings of the DirectML samples
     Directml,
     /// Lightning's profiler example: a few small steps from pretrained weights
     Profile,
@@ -37,7 +39,8 @@ impl Recipe {
         Self::from_str(&settings.read::<String>("recipe")?, true).ok()
     }
 
-    /// Some follow from those that are `given`. `image_size` is the architecture's.
+    /// The recipe's settings, some of which depend on those `given`. `image_size` is the
+    /// architecture's.
     fn settings(self, given: &Settings, image_size: usize) -> Value {
         let number = |key, otherwise: usize| match given.is_set(key) {
             true => given.read(key).unwrap_or(otherwise),
@@ -73,10 +76,10 @@ impl Recipe {
                 })
             }
             Self::CifarFast => {
-                let is_own = !given.is_set("arch")
-                    || given
-                        .read::<String>("arch")
-                        .is_some_and(|it| it == "airbench");
+                let arch = given
+                    .read::<String>("arch")
+                    .filter(|_| given.is_set("arch"));
+                let is_own = arch.is_none_or(|it| is_airbench(&it));
                 json!({
                     "path": "cifar10",
                     "arch": "airbench",
@@ -128,7 +131,7 @@ pub fn is_pretrained(settings: &Settings) -> bool {
 
 /// `--resume auto` starts afresh where a run ended before its first checkpoint. Without DATA, that
 /// would put the demo in its place.
-fn refuse_the_demo_for_a_lost_run(settings: &Settings) -> Result<(), UsageError> {
+fn refuse_demo_on_resume(settings: &Settings) -> Result<(), UsageError> {
     let is_auto = settings
         .read::<String>("resume")
         .is_some_and(|it| it == "auto");
@@ -157,7 +160,7 @@ pub fn apply(settings: &mut Settings, origin: &Origin, purpose: Purpose) -> Resu
         settings.fall_back_on(&bundle)?;
     }
     if matches!(purpose, Purpose::Train | Purpose::Evaluate | Purpose::Load) {
-        refuse_the_demo_for_a_lost_run(settings)?;
+        refuse_demo_on_resume(settings)?;
         settings.fall_back_on(&json!({ "path": "demo" }))?;
     }
     Ok(())

@@ -4,7 +4,6 @@ use std::path::Path;
 
 use serde_json::json;
 
-use super::history::{record_of, record_to_resume};
 use super::{Origin, classes, measure_range};
 use crate::classifier::{History, ModelCard};
 use crate::cli::{Settings, UsageError, note, warn};
@@ -18,7 +17,7 @@ pub struct TrainingImages {
     pub only_shown: bool,
     /// A hash of the validation images.
     pub validation_id: u64,
-    /// Whether a resumed run that stored no such hash has validated on others.
+    /// Whether the validation images have changed, for a checkpoint too old to store their hash.
     pub has_new_validation: bool,
 }
 
@@ -30,34 +29,30 @@ pub fn divide(
     card: &mut ModelCard,
 ) -> Result<TrainingImages> {
     let path = settings.path("path").unwrap_or_default();
-    // CIFAR and IDX sets are known by their test score after training on all the rest.
     let fold = fold_of(settings)?;
+    // Published results on CIFAR and IDX sets are test scores after training on the whole training
+    // split.
     let is_benchmark =
         data.has_own(Split::Test) && data.is_packed() && !data.is_demo() && fold.is_none();
-    let steers = steering_option(settings);
-    let resumed = match origin {
-        Origin::Resumed { card, .. } => record_to_resume(card, (&path, data))?,
-        _ => None,
+    let uses_validation = option_using_validation(settings);
+    let stored = origin.record(Some((&path, data)))?;
+    let (resumed, inherited) = match origin {
+        Origin::Resumed { .. } => (stored, None),
+        _ => (None, stored),
     };
-    let (division, earlier) = match (&resumed, origin.card()) {
-        (Some(record), _) => (find_again(record, &path, data, card)?, None),
-        (None, first) => {
-            let earlier = first.map(|card| record_of(card, Some((&path, data))));
-            let earlier = earlier.transpose()?.flatten().unwrap_or_default();
+    // What the initial weights have seen, in an earlier run.
+    let earlier = inherited.unwrap_or_default();
+    let division = match &resumed {
+        Some(record) => restore_division(record, &path, data, card)?,
+        None => {
             let share = settings
                 .read("val_split")
-                .filter(|_| !is_benchmark || steers.is_some());
-            let division = divide_anew(data, share.unwrap_or(0.0), fold, &earlier)?;
-            (division.relabel(&card.classes)?, Some(earlier))
+                .filter(|_| !is_benchmark || uses_validation.is_some());
+            let division = new_division(data, share.unwrap_or(0.0), fold, &earlier)?;
+            division.relabel(&card.classes)?
         }
     };
-    let record = DataRecord::new(
-        &division,
-        resumed
-            .as_ref()
-            .or(earlier.as_ref())
-            .expect("there is one of the two"),
-    );
+    let record = DataRecord::new(&division, resumed.as_ref().unwrap_or(&earlier));
     if let leaks @ 1.. = record.leaks() {
         warn(format!(
             "{leaks} validation images are copies of training images, which flatters the score; `flashover check` lists them"
@@ -86,19 +81,17 @@ pub fn divide(
     } = division;
     let only_shown = is_benchmark && validation.is_none();
     if only_shown {
-        if let Some(option) = steers {
+        if let Some(option) = uses_validation {
             let cause =
                 format!("{option} would follow the test images, since this run holds none out");
             return Err(UsageError::new(cause)
                 .help("leave it out, or start a run with it and a --val-split above 0")
                 .into());
         }
-        let test = earlier
-            .unwrap_or_default()
-            .untrained(&data.split(Split::Test)?);
+        let test = earlier.untrained(&data.split(Split::Test)?);
         validation = Some(test.relabel(&card.classes)?).filter(|it| !it.is_empty());
     }
-    if let Some(option) = steers.filter(|_| fold.is_some()) {
+    if let Some(option) = uses_validation.filter(|_| fold.is_some()) {
         warn(format!(
             "{option} follows the fold that is scored, so its score will be a little high"
         ));
@@ -136,7 +129,7 @@ pub fn divide(
 }
 
 /// The option, if any, by which validation would change the model that a run ends with.
-fn steering_option(settings: &Settings) -> Option<&'static str> {
+fn option_using_validation(settings: &Settings) -> Option<&'static str> {
     let follows_validation = |key| {
         let metric = settings.read::<String>(key).or(settings.read("monitor"));
         metric.is_some_and(|metric| metric.starts_with("val"))
@@ -171,7 +164,7 @@ fn fold_of(settings: &Settings) -> Result<Option<[usize; 2]>, UsageError> {
     }
 }
 
-fn divide_anew(
+fn new_division(
     data: &ImageData,
     share: f64,
     fold: Option<[usize; 2]>,
@@ -198,7 +191,7 @@ fn divide_anew(
     Ok(division)
 }
 
-fn find_again(
+fn restore_division(
     record: &DataRecord,
     path: &Path,
     data: &ImageData,

@@ -18,7 +18,7 @@ struct Lap {
     /// Seconds for the whole step, and for the part of it that waited for data.
     total: f64,
     data: f64,
-    /// So far. What a profiler does after the last step must not count.
+    /// The peak up to this step, so that a profiler's work after the last one does not count.
     peak_rss_bytes: Option<u64>,
 }
 
@@ -113,7 +113,7 @@ impl Laps {
             _ => format!("{replicas} × {batch}"),
         };
         Ok(Value::from(format!(
-            "{arch}, batch {batches} at {side} px, {precision}-bit, {device} ({isa}), threads {threads}\n\
+            "{arch}, batch {batches} at {side} px, precision {precision}, {device} ({isa}), threads {threads}\n\
              {speed:.1} img/s, or {compute_speed:.1} without the wait for data\n\
              median step {median:.1} ms (p10 {p10:.1}, p90 {p90:.1})   data {data_ms:.1} ms{}",
             describe_memory(peak_rss_bytes),
