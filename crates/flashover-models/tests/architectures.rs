@@ -303,6 +303,19 @@ fn a_config_that_cannot_be_built_is_refused_with_its_cause() {
             r#"{"model_type": "vit", "hidden_size": 12000, "num_hidden_layers": 99}"#,
             "parameters",
         ),
+        (r#"{"architecture": "resnext200_64x64d"}"#, "parameters"),
+        (
+            r#"{"architecture": "vit_huge_patch2048_224", "model_args": {"img_size": 2048}}"#,
+            "parameters",
+        ),
+        (
+            r#"{"model_type": "resnet", "hidden_sizes": [16384], "depths": [9]}"#,
+            "parameters",
+        ),
+        (
+            r#"{"model_type": "vit", "layer_norm_eps": -1}"#,
+            "layer_norm_eps",
+        ),
         (
             r#"{"model_type": "resnet", "depths": [1]}"#,
             "differ in length",
@@ -323,6 +336,17 @@ fn a_config_that_cannot_be_built_is_refused_with_its_cause() {
             .unwrap_err()
             .to_string();
         assert!(error.contains("a/b") && error.contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn the_largest_variants_of_timm_are_within_the_limit_on_parameters() {
+    for name in ["resnext101_32x48d", "vit_huge_patch14_224"] {
+        let config = serde_json::json!({ "architecture": name });
+        assert_eq!(
+            Architecture::from_config(name, &config).unwrap().name(),
+            name
+        );
     }
 }
 

@@ -14,7 +14,7 @@ use serde_json::Value as Json;
 use crate::architecture::Build;
 use crate::{Architecture, Family, Model, Spec};
 
-/// Above the largest that a family here is published in. A small file cannot ask for more.
+/// More than any published model of these families has. It keeps a config from using up the memory.
 const MOST_PARAMETERS: usize = 1_500_000_000;
 
 const SUPPORTED: &str =
@@ -34,6 +34,8 @@ type Read = Result<Described, String>;
 struct Described {
     family: Family,
     image_size: usize,
+    /// Roughly how many there are. It is 0 where no config can make the model large.
+    parameters: usize,
     build: Box<dyn Fn(Spec) -> Model + Send + Sync>,
 }
 
@@ -79,6 +81,12 @@ impl Architecture {
             (None, Some(kind)) => transformers::read(kind, &config),
             (None, None) => Err("its config has neither `architecture` nor `model_type`".into()),
         };
+        let described = described.and_then(|it| match it.parameters {
+            ..=MOST_PARAMETERS => Ok(it),
+            count => Err(format!(
+                "it has about {count} parameters, and the limit is {MOST_PARAMETERS}"
+            )),
+        });
         let described = described.map_err(|cause| UnsupportedModel {
             name: name.into(),
             cause,

@@ -54,6 +54,7 @@ pub(super) fn read(variant: &str, image_size: usize) -> Option<Described> {
     Some(Described {
         family: Family::new("timm_convnext", &["head.fc"]).least_size(32),
         image_size,
+        parameters: 0,
         build: Box::new(move |spec| convnext(spec, width, depths)),
     })
 }

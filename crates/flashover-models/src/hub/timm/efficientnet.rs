@@ -73,6 +73,7 @@ pub(super) fn read(variant: &str, image_size: usize) -> Option<Described> {
     Some(Described {
         family: Family::new("timm_efficientnet", &["classifier"]),
         image_size,
+        parameters: 0,
         build: Box::new(move |spec| {
             let make = Layers::new(spec).init(Init::KaimingFanOut, Init::Default, Init::Zeros);
             let make = make.eps(if from_tensorflow { 1e-3 } else { 1e-5 });

@@ -43,9 +43,19 @@ pub(super) fn read(variant: &str, image_size: usize) -> Option<Described> {
         "200" => (bottleneck, [3, 24, 36, 3]),
         _ => return None,
     };
+    // Those of a bottleneck's three convolutions. Basic blocks are never large.
+    let of_block = |stage: usize| {
+        let (inner, outs) = ((groups * width) << stage, 256 << stage);
+        inner * (2 * outs + 9 * inner / groups)
+    };
+    let parameters = match kind {
+        Basic => 0,
+        Bottleneck(..) => (0..4).map(|it| depths[it] * of_block(it)).sum(),
+    };
     Some(Described {
         family: Family::new("timm_resnet", &["fc"]),
         image_size,
+        parameters,
         build: Box::new(move |spec| tweaked(spec, kind, depths, tweaks)),
     })
 }

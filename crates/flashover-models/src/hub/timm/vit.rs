@@ -80,6 +80,7 @@ pub(super) fn read(variant: &str, image_size: usize) -> Option<Described> {
     let patch = patch.filter(|patch| (4..=image_size).contains(patch))?;
     let is_scaled = end == "dinov2";
     (is_scaled || end.parse::<usize>().is_ok()).then_some(())?;
+    let tokens = (image_size / patch).pow(2) + 1;
     let build = move |spec: Spec| {
         let make = Layers::new(spec)
             .init(Init::Default, Init::Normal(0.02), Init::Zeros)
@@ -106,7 +107,7 @@ pub(super) fn read(variant: &str, image_size: usize) -> Option<Described> {
         Model::new(Vit {
             patch_embed: named("proj", make.conv(patches(3, channels, patch))),
             cls_token: make.normal([1, 1, channels], 1e-6),
-            pos_embed: make.normal([1, (image_size / patch).pow(2) + 1, channels], 0.02),
+            pos_embed: make.normal([1, tokens, channels], 0.02),
             blocks: (0..depth).map(block).collect(),
             norm: make.layer_norm(channels),
             head: make.head(channels),
@@ -115,6 +116,7 @@ pub(super) fn read(variant: &str, image_size: usize) -> Option<Described> {
     Some(Described {
         family: Family::new("timm_vit", &["head"]).size_step(patch),
         image_size,
+        parameters: channels * (12 * depth * channels + tokens + 3 * patch * patch),
         build: Box::new(build),
     })
 }

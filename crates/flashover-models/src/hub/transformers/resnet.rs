@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value as Json;
 
-use crate::hub::{Described, MOST_PARAMETERS, Read, expect, parse, within};
+use crate::hub::{Described, Read, expect, parse, within};
 use crate::parts::prelude::*;
 
 #[derive(Deserialize)]
@@ -87,16 +87,18 @@ pub(super) fn read(config: &Json) -> Read {
     if config.depths.len() != config.hidden_sizes.len() {
         return Err("its `depths` and `hidden_sizes` differ in length".into());
     }
-    let (mut parameters, per_square) = (0, if config.layer_type == "basic" { 18 } else { 2 });
+    // A block has at most so many parameters for each pair of its channels.
+    let per_pair = if config.layer_type == "basic" { 18 } else { 2 };
+    let mut parameters = 0;
     for (&depth, &width) in config.depths.iter().zip(&config.hidden_sizes) {
         within("depth of a stage", depth, 256)?;
         within("width of a stage, over 4", width / 4, 1 << 12)?;
-        parameters += depth * per_square * width * width.max(config.embedding_size);
+        parameters += depth * per_pair * width * width.max(config.embedding_size);
     }
-    within("number of parameters", parameters, MOST_PARAMETERS)?;
     Ok(Described {
         family: Family::new("transformers_resnet", &["classifier.1"]),
         image_size: 224,
+        parameters,
         build: Box::new(move |spec| resnet(spec, &config)),
     })
 }

@@ -4,7 +4,7 @@ use flashover_nn::graph::Filter;
 use serde::Deserialize;
 use serde_json::Value as Json;
 
-use crate::hub::{Described, MOST_PARAMETERS, Read, expect, parse, within};
+use crate::hub::{Described, Read, expect, parse, within};
 use crate::parts::prelude::*;
 use crate::parts::tokens::{class_token, patch_map, resampled, with_class_token};
 
@@ -190,21 +190,18 @@ pub(super) fn read(config: &Json, kind: Kind) -> Read {
     }
     let tokens = (size / patch).pow(2) + 1;
     let per_channel = depth * (4 * channels + 2 * hidden) + tokens + 3 * patch * patch;
-    within(
-        "number of parameters",
-        channels * per_channel,
-        MOST_PARAMETERS,
-    )?;
+    let usual_eps = if is_dino { 1e-6 } else { 1e-12 };
+    let eps = config.layer_norm_eps.unwrap_or(usual_eps);
+    // A negative one would make the logits NaN.
+    if !(0.0..=1.0).contains(&eps) {
+        return Err(format!("its `layer_norm_eps` is {eps:?}"));
+    }
 
     let mut classes = config.architectures.iter().flatten();
     let reads_patches = classes.any(|class| class == "Dinov2ForImageClassification");
     let build = move |spec: Spec| {
         let make = Layers::new(spec).init(Init::Normal(0.02), Init::Normal(0.02), Init::Zeros);
-        let make = make.eps(
-            config
-                .layer_norm_eps
-                .unwrap_or(if is_dino { 1e-6 } else { 1e-12 }),
-        );
+        let make = make.eps(eps);
         let dense = |ins, outs| named("dense", make.linear(ins, outs));
         let attention = || {
             let [query, key, value] = [(); 3].map(|()| match config.qkv_bias {
@@ -277,6 +274,7 @@ pub(super) fn read(config: &Json, kind: Kind) -> Read {
     Ok(Described {
         family: Family::new(name, &["classifier"]).size_step(patch),
         image_size: size / patch * patch,
+        parameters: channels * per_channel,
         build: Box::new(build),
     })
 }
