@@ -63,7 +63,7 @@ impl Extent {
     }
 }
 
-/// The smallest that is at least `value`, which is positive.
+/// The smallest power of two that is at least `value`, which is positive.
 fn power_of_two(value: f32) -> f32 {
     f64::from(value).log2().ceil().exp2() as f32
 }

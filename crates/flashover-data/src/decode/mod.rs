@@ -1,4 +1,6 @@
 //! From a file's bytes to upright RGB pixels.
+//!
+//! A *deep* image has more than 8 bits a sample. At *level* n, each side is halved n times.
 
 mod directory;
 mod extent;
@@ -114,7 +116,7 @@ impl<'a> Codec<'a> {
             format => {
                 let bytes = repair::header(bytes, format);
                 let size = library::size(&bytes, format)?;
-                check_claim(size, bytes.len())?;
+                check_size(size, bytes.len())?;
                 (Self::Library(bytes, format), size)
             }
         })
@@ -130,7 +132,7 @@ impl<'a> Codec<'a> {
         }
     }
 
-    /// The one kind that is decoded in part.
+    /// A baseline JPEG, which is the only kind of image that can be decoded in part.
     fn baseline(&self) -> Option<&Jpeg<'a>> {
         match self {
             Self::Jpeg(jpeg) if jpeg.is_baseline() => Some(jpeg),
@@ -204,7 +206,7 @@ impl Source for Encoded<'_> {
 }
 
 /// Refuses the size in the header of a file of `len` bytes, before anything is allocated for it.
-fn check_claim([width, height]: [usize; 2], len: usize) -> Result<()> {
+fn check_size([width, height]: [usize; 2], len: usize) -> Result<()> {
     let fault = match width.saturating_mul(height) {
         0 => return Err(Error::bad_image("it has no pixels")),
         pixels if pixels > MAX_PIXELS => {

@@ -74,8 +74,8 @@ impl Division {
         })
     }
 
-    /// That of a run of format 1, which stored its share and no record. Its test split validated
-    /// for want of another, and its hold-out went by names alone.
+    /// The division of a run of format 1, which stored its share and no record. Its test split
+    /// validated for want of another, and its hold-out went by names alone.
     pub fn of_format_1(data: &ImageData, share: f64) -> Result<Self> {
         let all = data.split(Split::Train)?;
         let known_names = ["val", "valid", "validation", "test"];

@@ -69,7 +69,7 @@ fn entries_of(images: &Images, role: Role) -> impl Iterator<Item = Entry> {
 }
 
 impl DataRecord {
-    /// That of a run on `division`, whose weights have seen the images of `earlier` before.
+    /// The record of a run on `division`, whose weights have seen the images of `earlier` before.
     pub fn new(division: &Division, earlier: &Self) -> Self {
         let mut entries: Vec<_> = entries_of(&division.training, Role::Trains).collect();
         let validation = division.validation.iter();
@@ -103,7 +103,7 @@ impl DataRecord {
         self.validation_source
     }
 
-    /// Parts `images` into those that have trained the model, those that have only validated it,
+    /// Divides `images` into those that have trained the model, those that have only validated it,
     /// and the rest. An image goes with the others of its group.
     pub fn sort(&self, images: &Images) -> [Images; 3] {
         // Weights that record nothing cost no reading.
@@ -126,7 +126,7 @@ impl DataRecord {
         images.filter(flags)
     }
 
-    /// That of the mean of several models, which has seen what any of them has.
+    /// The record of the mean of several models, which has seen what any of them has.
     pub fn union(records: impl IntoIterator<Item = Self>) -> Self {
         let mut all = Self::default();
         for record in records {

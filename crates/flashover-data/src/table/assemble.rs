@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 
-use super::labels::{Classes, Evidence, Parted, is_missing, label_key, number};
+use super::labels::{Classes, Evidence, LabelCells, is_missing, label_key, number};
 use super::rows::Rows;
 use super::{OnBadRow, OpenOptions, Table, Tags};
 use crate::images::Store;
@@ -13,7 +13,7 @@ use crate::source::{Part, SPLITS};
 use crate::{Error, ImageData, Images, Problem, ProblemKind, Result, Split, class_key, path_text};
 
 /// More distinct fractions than this are measurements.
-const MOST_FRACTIONS: usize = 20;
+const MAX_FRACTIONS: usize = 20;
 
 /// A row of one of the tables.
 struct Record<'a> {
@@ -76,7 +76,7 @@ pub(super) fn assemble(root: &Path, tables: &[Rows], options: &OpenOptions) -> R
     cells.iter().for_each(|(text, &cell)| texts[cell] = text);
     let labels = read_labels(texts, &records, options, &mut findings)?;
 
-    records.retain(|record| is_whole(record, &labels, &mut findings));
+    records.retain(|record| is_complete(record, &labels, &mut findings));
     let tags = merge_repeats(&mut records, &labels, &mut findings);
     let groups = group(&records, options, &mut findings)?;
     if records.is_empty() {
@@ -173,9 +173,9 @@ fn read_labels(
     let (first, names) = (&records[0].table.sheet, records[0].table.names().labels);
     let is_fraction = |text: &&&str| number(text).is_some_and(|it| it.fract() != 0.0);
     let fractions = texts.iter().filter(is_fraction).count();
-    if fractions > MOST_FRACTIONS.max(records.len() / 4) && options.label_columns.is_empty() {
+    if fractions > MAX_FRACTIONS.max(records.len() / 4) && options.label_columns.is_empty() {
         let cause = format!("has measurements in {:?}, not classes", names[0]);
-        return Err(first.unclear(&cause, "name the labels with --label-column"));
+        return Err(first.error_with_columns(&cause, "name the labels with --label-column"));
     }
 
     let known = options
@@ -183,15 +183,15 @@ fn read_labels(
         .iter()
         .map(|it| class_key(it).into())
         .collect();
-    let mut parted = Parted::new(texts, &known);
+    let mut cells = LabelCells::new(texts, &known);
     let shown = |cell: usize| {
-        let tags = crate::text::some_names(&parted.tags[cell]);
+        let tags = crate::text::some_names(&cells.tags[cell]);
         format!(
             "{}: the image has several tags, {tags}",
             row_of(cell).place()
         )
     };
-    let are_tags = match (options.tags, parted.evidence(&names[0])) {
+    let are_tags = match (options.tags, cells.evidence(&names[0])) {
         (Tags::Always, _) => true,
         (_, Evidence::None) => false,
         (Tags::Refuse, Evidence::Tags(cell)) => {
@@ -210,16 +210,16 @@ fn read_labels(
             findings.warnings.push(format!(
                 "{}: the label is made of {}, like others. Each combination is a class; --multi-label learns each tag",
                 row_of(cell).place(),
-                crate::text::some_names(&parted.tags[cell])
+                crate::text::some_names(&cells.tags[cell])
             ));
             false
         }
     };
     if !are_tags {
-        parted.join();
+        cells.join();
     }
     let columns = if names.len() > 1 { &names[..] } else { &[] };
-    let mut classes = Classes::new(&parted.tags, &rows, &options.classes, columns);
+    let mut classes = Classes::new(&cells.tags, &rows, &options.classes, columns);
     findings.warnings.append(&mut classes.warnings);
     let blank = || {
         records
@@ -236,12 +236,12 @@ fn read_labels(
     Ok(Labels {
         classes,
         are_tags,
-        separator: parted.separator,
+        separator: cells.separator,
     })
 }
 
 /// Whether a row has its file and its label.
-fn is_whole(record: &Record, labels: &Labels, findings: &mut Findings) -> bool {
+fn is_complete(record: &Record, labels: &Labels, findings: &mut Findings) -> bool {
     let (table, row) = (record.table, record.row);
     let problem = if record.file.is_none() {
         record.problem(ProblemKind::MissingFile, table.why_missing(row))
@@ -265,7 +265,7 @@ fn merge_repeats(
     let Classes {
         names, of_cells, ..
     } = &labels.classes;
-    let is_a_row_a_tag = labels.are_tags && of_cells.iter().all(|it| it.len() <= 1);
+    let has_one_tag_per_row = labels.are_tags && of_cells.iter().all(|it| it.len() <= 1);
     let named =
         |cell: usize| Vec::from_iter(of_cells[cell].iter().map(|&it| &*names[it])).join(" ");
     let mut firsts = HashMap::with_capacity(records.len());
@@ -290,7 +290,7 @@ fn merge_repeats(
             findings
                 .problems
                 .push(record.problem(ProblemKind::Duplicate, message));
-        } else if is_a_row_a_tag {
+        } else if has_one_tag_per_row {
             let mut all = [&classes[place][..], own].concat();
             all.sort_unstable();
             all.dedup();

@@ -14,7 +14,7 @@ use crate::{Error, Result, Split};
 
 /// The cells of each column that are tried as images.
 const TRIED: usize = 64;
-/// Those from which a column's kind is told.
+/// The cells from which a column's kind is guessed.
 const SAMPLED: usize = 500;
 /// The columns that a message lists.
 const LISTED: usize = 50;
@@ -50,7 +50,7 @@ impl Sheet {
     }
 
     /// An error that lists the columns.
-    pub(super) fn unclear(&self, predicate: &str, help: &str) -> Error {
+    pub(super) fn error_with_columns(&self, predicate: &str, help: &str) -> Error {
         let all = self.listed(0..self.width());
         (self.error(format_args!("{predicate}; its columns are {all}"))).help(help)
     }
@@ -66,7 +66,7 @@ impl Sheet {
             .ok()
             .filter(|it| (1..=self.width()).contains(it));
         let column = self.column(name).or(number.map(|it: usize| it - 1));
-        column.ok_or_else(|| self.unclear(&cause, &help))
+        column.ok_or_else(|| self.error_with_columns(&cause, &help))
     }
 
     /// The column that `option` names, none for `none`, or else the one that `find` finds.
@@ -89,6 +89,7 @@ impl Sheet {
         passes.iter().filter(|&&it| it).count() as f64 / passes.len().max(1) as f64
     }
 
+    /// Whether a column has several values, and one of them twice.
     fn repeats(&self, column: usize) -> bool {
         let (mut seen, mut repeats) = (HashSet::new(), false);
         self.cells(column).filter(|it| !is_missing(it)).any(|cell| {
@@ -114,13 +115,12 @@ impl Sheet {
     }
 }
 
-/// Those of `columns` whose `rank` is the lowest. Having none is the highest.
+/// Those of `columns` whose `rank` is the lowest. Those without a rank come last.
 fn best(columns: &[usize], rank: impl Fn(usize) -> Option<usize>) -> Vec<usize> {
-    let ranks = Vec::from_iter(columns.iter().map(|&it| rank(it).unwrap_or(usize::MAX)));
-    let least = ranks.iter().min();
-    let ranked = columns.iter().zip(&ranks);
-    let best = ranked.filter(|&(_, rank)| Some(rank) == least);
-    best.map(|(&column, _)| column).collect()
+    let rank = |&column: &usize| rank(column).unwrap_or(usize::MAX);
+    let least = columns.iter().map(rank).min();
+    let best = columns.iter().filter(|it| Some(rank(it)) == least);
+    best.copied().collect()
 }
 
 /// The column whose cells name images of `split`, unless none does. A header that names an image
@@ -143,7 +143,7 @@ pub(super) fn image_column(
         let found = locator.find(&top, split);
         match found.iter().position(|it| *it != Found::Missing) {
             None => {}
-            Some(row) if row + 1 == top.len() => sheet.demote_header(),
+            Some(row) if row + 1 == top.len() => sheet.treat_header_as_row(),
             Some(_) => {
                 let help = "begin it with a row that names the columns, such as image,label";
                 return Err(sheet.error("has no header above its images").help(help));
@@ -189,7 +189,7 @@ fn find_image_column(
         several => {
             let several = sheet.listed(several.iter().copied());
             let cause = format!("names images in several columns, {several}");
-            Err(sheet.unclear(&cause, "name one with --image-column"))
+            Err(sheet.error_with_columns(&cause, "name one with --image-column"))
         }
     }
 }
@@ -198,8 +198,8 @@ fn find_image_column(
 pub(super) fn image_column_by_name(sheet: &Sheet, locator: &Locator) -> Result<usize> {
     let ranked = (0..sheet.width()).filter_map(|it| Some((image_rank(sheet.name(it))?, it)));
     ranked.min().map(|(_, column)| column).ok_or_else(|| {
-        let cause = format!("names no image in {}", locator.whereabouts());
-        sheet.unclear(&cause, "give --images DIR, and --image-column")
+        let cause = format!("names no image in {}", locator.searched_folders());
+        sheet.error_with_columns(&cause, "give --images DIR, and --image-column")
     })
 }
 
@@ -350,10 +350,10 @@ fn find_labels(
         [] => "has no column of labels".into(),
         _ => format!("may have its labels in any of {}", sheet.listed(candidates)),
     };
-    Err(sheet.unclear(&cause, "name it with --label-column"))
+    Err(sheet.error_with_columns(&cause, "name it with --label-column"))
 }
 
-/// A few other cells do not change a column's kind. They are named as it is read.
+/// Whether it is a column of 0 and 1. A few other cells are mistakes, which reading it reports.
 fn is_flags(sheet: &Sheet, column: usize) -> bool {
     sheet.share(column, |cell| flag(cell).is_some()) >= 0.95
 }

@@ -14,8 +14,8 @@ use crate::source::folders::{has_images, subfolders};
 use crate::source::{Part, split_of};
 use crate::{Error, ImageData, Result, Split, class_key, path_text, some_of};
 
-/// Tables are looked for in so many folders of DATA. More are hardly splits or wrappers.
-const MOST_SUBFOLDERS: usize = 8;
+/// Tables are looked for in the subfolders of DATA, unless there are more: those would be classes.
+const MAX_SUBFOLDERS: usize = 8;
 /// The lowest [`Candidate::rank`] of a table whose name promises no labels.
 const UNPROMISING: usize = 2;
 
@@ -47,7 +47,7 @@ fn asked_beside(table: &Path) -> Vec<String> {
 }
 
 impl Candidate {
-    /// A competition keeps the labels of its test images to itself.
+    /// Whether it labels no test images, as in a competition.
     pub(super) fn labels_training_alone(&self) -> bool {
         match self.split {
             Some(split) => split == Split::Train,
@@ -122,7 +122,7 @@ pub(crate) fn open_folder(
     }
     // Patients and batches are numbered, as some classes are.
     let are_numbered = classes.iter().all(|it| it.contains(char::is_numeric));
-    if names.len() <= MOST_SUBFOLDERS && (!are_classes || are_numbered) {
+    if names.len() <= MAX_SUBFOLDERS && (!are_classes || are_numbered) {
         levels[1] = names
             .iter()
             .flat_map(|name| candidates(root, &root.join(name)))
@@ -167,7 +167,7 @@ fn class_folders(data: &ImageData) -> Vec<String> {
     };
     let mut names = data.classes().to_vec();
     // A thousand classes need no proof, and listing them takes time.
-    names.retain(|name| data.classes().len() > MOST_SUBFOLDERS || has_images(&root.join(name)));
+    names.retain(|name| data.classes().len() > MAX_SUBFOLDERS || has_images(&root.join(name)));
     let is_other = |name: &&String| is_container(name) || split_of(name).is_some();
     match names.len() > 1 && 2 * names.iter().filter(is_other).count() <= names.len() {
         true => names,
@@ -223,8 +223,8 @@ fn open_best(
     ranks.sort_unstable();
     ranks.dedup();
     for rank in ranks {
-        let may_be_stray = has_classes || rank >= UNPROMISING;
-        let read = |it: &Candidate| it.read(options, &asked_beside(&it.path), may_be_stray);
+        let may_be_unrelated = has_classes || rank >= UNPROMISING;
+        let read = |it: &Candidate| it.read(options, &asked_beside(&it.path), may_be_unrelated);
         let peers = tables.iter().filter(|it| it.rank() == rank);
         let (opened, failed): (Vec<_>, Vec<_>) = peers
             .filter_map(|it| read(it).transpose())

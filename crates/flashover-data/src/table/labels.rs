@@ -8,7 +8,7 @@ use super::names::{is_tags_name, name_key};
 use super::sheet::ITEM;
 use crate::{class_key, some_of};
 
-/// What may part the tags of a cell, in order. Without any of them it is a space.
+/// What may separate the tags of a cell, in order. Without any of them it is a space.
 pub(super) const SEPARATORS: [char; 3] = [';', '|', ','];
 
 /// Whether a cell is empty, or holds what a spreadsheet, pandas or R writes for that.
@@ -64,14 +64,14 @@ fn items(cell: &str) -> Option<Vec<&str>> {
 }
 
 /// The distinct cells of a label column, each taken apart as if it held tags.
-pub(super) struct Parted<'a> {
+pub(super) struct LabelCells<'a> {
     cells: Vec<&'a str>,
     pub tags: Vec<Vec<String>>,
     /// Lists have none.
     pub separator: Option<char>,
 }
 
-/// How plainly a column holds several tags a row. It comes with a cell that shows it.
+/// How surely a column holds several tags a row, with the index of a cell that shows it.
 pub(super) enum Evidence {
     None,
     /// Such as `red apple` and `green pear`, which may be names.
@@ -79,7 +79,7 @@ pub(super) enum Evidence {
     Tags(usize),
 }
 
-impl<'a> Parted<'a> {
+impl<'a> LabelCells<'a> {
     /// A cell that is a `known` class stays whole.
     pub fn new(cells: Vec<&'a str>, known: &HashSet<String>) -> Self {
         let is_known = |cell: &str| known.contains(&*class_key(cell));
@@ -87,7 +87,7 @@ impl<'a> Parted<'a> {
         let are_lists = open().next().is_some() && open().all(|it| items(it).is_some());
         let used = SEPARATORS.into_iter();
         let mut used = used.filter(|&it| open().any(|cell| cell.contains(it)));
-        let separator = (!are_lists).then(|| used.next().unwrap_or(' '));
+        let mut separator = (!are_lists).then(|| used.next().unwrap_or(' '));
         let part = |&cell: &&str| {
             let parts = match separator {
                 _ if is_known(cell) => vec![cell],
@@ -110,12 +110,7 @@ impl<'a> Parted<'a> {
                 let ones = (0..row.len()).filter(|&at| flag(&row[at]) == Some(true));
                 *row = ones.map(|at| at.to_string()).collect();
             }
-            let separator = None;
-            return Self {
-                cells,
-                tags,
-                separator,
-            };
+            separator = None;
         }
         Self {
             cells,
@@ -124,7 +119,7 @@ impl<'a> Parted<'a> {
         }
     }
 
-    /// Names have spaces and commas too, so those part tags only if the same words keep recurring.
+    /// Names have spaces and commas too, so those separate tags only if the words recur.
     pub fn evidence(&self, column: &str) -> Evidence {
         let several = || (0..self.tags.len()).filter(|&at| self.tags[at].len() > 1);
         let Some(example) = several().next() else {
@@ -176,8 +171,8 @@ pub(super) struct Classes {
 }
 
 impl Classes {
-    /// The classes of cells that have these `tags`, and are in so many rows. A class is spelled as
-    /// `known` has it, or else as most rows do. `columns` are classes even without a row.
+    /// The classes of cells that have these `tags`, each with its count of `rows`. A class is
+    /// spelled as `known` has it, or else as most rows do. `columns` are classes even without a row.
     pub fn new(tags: &[Vec<String>], rows: &[usize], known: &[String], columns: &[String]) -> Self {
         let exact: HashMap<_, _> = known.iter().map(|it| (class_key(it), it)).collect();
         let alike: HashMap<_, _> = known.iter().map(|it| (label_key(it), it)).collect();

@@ -10,7 +10,7 @@ use crate::source::split_of;
 use crate::{Error, Result, Split, class_key};
 
 /// How many folders a path from another machine may begin with.
-const MOST_DROPPED: usize = 16;
+const MAX_DROPPED_FOLDERS: usize = 16;
 
 #[derive(Clone, PartialEq)]
 pub(super) enum Found {
@@ -37,10 +37,11 @@ pub(super) struct Locator {
 struct Match {
     file: usize,
     rival: Option<usize>,
-    /// The folder from which the cell leads to it.
+    /// The index of its [`Base`].
     base: usize,
 }
 
+/// A folder that some cells are relative to.
 struct Base {
     rank: usize,
     /// Whether a cell fits a file here, and one elsewhere better. Then its files are other images.
@@ -72,13 +73,13 @@ impl Locator {
     }
 
     /// Where it searches, as a message says it.
-    pub fn whereabouts(&self) -> String {
+    pub fn searched_folders(&self) -> String {
         crate::some_of(self.roots.iter().map(|it| crate::path_text(it)))
     }
 
     /// The file of a cell that is a plain path.
     pub fn follow(&self, cell: &str) -> Found {
-        let path = tidy(cell);
+        let path = normalize_path(cell);
         // A bare id is left to the search, which spares a system call for each row.
         let starts = self.starts.iter().filter(|_| path.contains(['.', '/']));
         let mut files = starts.map(|it| it.join(&path)).filter(|it| it.is_file());
@@ -93,12 +94,15 @@ impl Locator {
     /// The file of each of `cells`, which name images of `split`.
     pub fn find(&self, cells: &[&str], split: Split) -> Vec<Found> {
         let mut found: Vec<_> = cells.iter().map(|cell| self.follow(cell)).collect();
-        for dropped in 0..=MOST_DROPPED {
+        for dropped in 0..=MAX_DROPPED_FOLDERS {
             for ignores_case in [false, true] {
                 let open = found.iter_mut().zip(cells);
                 let open = open.filter(|(found, _)| **found == Found::Missing);
                 let open = open.filter_map(|(found, cell)| {
-                    let rest = tidy(cell).splitn(dropped + 1, '/').nth(dropped)?.to_owned();
+                    let rest = normalize_path(cell)
+                        .splitn(dropped + 1, '/')
+                        .nth(dropped)?
+                        .to_owned();
                     Some((key(&rest, ignores_case), found))
                 });
                 self.search(open.collect(), ignores_case, split);
@@ -124,7 +128,7 @@ impl Locator {
             let root = &self.roots[*root];
             let below = path.strip_prefix(root).ok().filter(|_| **path != *root);
             let text = key(
-                &tidy(&below.unwrap_or(path).to_string_lossy()),
+                &normalize_path(&below.unwrap_or(path).to_string_lossy()),
                 ignores_case,
             );
             let name = text.rfind('/').map_or(0, |at| at + 1);
@@ -188,6 +192,7 @@ impl Locator {
     }
 }
 
+/// Makes `file` the `best` match of its cell, if its `base` ranks better, or its rival if as well.
 fn compete(best: &mut Option<Match>, file: usize, base: usize, bases: &mut [Base]) {
     match best {
         Some(best) if bases[best.base].rank == bases[base].rank => best.rival = Some(file),
@@ -202,7 +207,7 @@ fn compete(best: &mut Option<Match>, file: usize, base: usize, bases: &mut [Base
 }
 
 /// A path as Windows or a script may write it, in one form.
-fn tidy(cell: &str) -> String {
+fn normalize_path(cell: &str) -> String {
     cell.replace('\\', "/").trim_start_matches("./").into()
 }
 

@@ -37,7 +37,7 @@ pub struct OpenOptions {
     pub images: Vec<PathBuf>,
     /// Whether an image may have several labels.
     pub tags: Tags,
-    /// What a row at fault leads to.
+    /// What happens to a bad row.
     pub on_bad_row: OnBadRow,
     /// The columns that some weights were trained from, which are preferred.
     #[doc(hidden)]
@@ -59,7 +59,7 @@ pub enum Tags {
     Always,
 }
 
-/// What a row leads to that lacks its file or its label, or contradicts another.
+/// What happens to a row that lacks its file or its label, or contradicts another.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum OnBadRow {

@@ -13,7 +13,7 @@ fn place(name: &str, words: &str, endings: &str) -> Option<usize> {
     (words.split(' ')).position(|word| key.strip_prefix(word).is_some_and(is_ending))
 }
 
-/// How plainly a column's name says that it names images: 0 is the plainest.
+/// How surely a column with this name holds images: 0 is the surest.
 pub(super) fn image_rank(name: &str) -> Option<usize> {
     let words = "image img file photo picture path fname";
     let plain = place(name, words, "s id name path file filename filepath index");
@@ -27,7 +27,7 @@ pub(super) fn label_rank(name: &str) -> Option<usize> {
     (plain.map(|_| 0)).or(place(name, "diagnosis dx", "").map(|_| 1))
 }
 
-/// Likewise for groups. A patient comes before the videos of her, and before her hospital.
+/// Likewise for groups. A patient ranks before a video or a hospital.
 pub(super) fn group_rank(name: &str) -> Option<usize> {
     let words = "group patient subject participant person donor case study exam lesion specimen \
                  slide series session video clip recording sequence scene site hospital location";

@@ -35,14 +35,14 @@ pub(super) fn folder_of(file: &Path) -> &Path {
 }
 
 impl Candidate {
-    /// The sheet with its image column, unless it names no image and `may_be_stray`.
+    /// The sheet with its image column, unless it names no image and `may_be_unrelated`.
     fn open(
         &self,
         options: &OpenOptions,
-        may_be_stray: bool,
+        may_be_unrelated: bool,
     ) -> Result<Option<(Sheet, Locator, usize)>> {
         let mut sheet = match Sheet::read(&self.path) {
-            Err(_) if may_be_stray => return Ok(None),
+            Err(_) if may_be_unrelated => return Ok(None),
             sheet => sheet?,
         };
         let locator = Locator::new(folder_of(&self.path), &self.root, &options.images)?;
@@ -50,7 +50,7 @@ impl Candidate {
         let split = self.split.unwrap_or(Split::Train);
         let image = match image_column(&mut sheet, &locator, split, options)? {
             Some(column) => column,
-            None if may_be_stray => return Ok(None),
+            None if may_be_unrelated => return Ok(None),
             None => image_column_by_name(&sheet, &locator)?,
         };
         Ok(Some((sheet, locator, image)))
@@ -61,9 +61,9 @@ impl Candidate {
         &self,
         options: &OpenOptions,
         asked: &[String],
-        may_be_stray: bool,
+        may_be_unrelated: bool,
     ) -> Result<Option<Rows>> {
-        let Some((sheet, locator, image)) = self.open(options, may_be_stray)? else {
+        let Some((sheet, locator, image)) = self.open(options, may_be_unrelated)? else {
             return Ok(None);
         };
         Ok(Some(Rows {
@@ -199,7 +199,7 @@ pub(super) fn missing_file(
     (row, column): (usize, usize),
     locator: &Locator,
 ) -> String {
-    let (place, folders) = (sheet.place(row), locator.whereabouts());
+    let (place, folders) = (sheet.place(row), locator.searched_folders());
     match sheet.cell(row, column) {
         "" => format!("{place}: no image is named in {:?}", sheet.name(column)),
         cell if cell.contains('\u{fffd}') => format!("{place}: {cell:?} is not in UTF-8"),

@@ -14,21 +14,21 @@ use crate::{Error, Result, path_text};
 const MAX_BYTES: u64 = 1 << 30;
 const MAX_CELLS: usize = 1 << 28;
 const MAX_COLUMNS: usize = 10_000;
-/// The header is among so many rows at the top.
+/// The header is among this many rows at the top.
 const TOP_ROWS: usize = 30;
-/// What the separator is told from.
+/// The start of the file, from which the separator is guessed.
 const SNIFFED_BYTES: usize = 1 << 16;
 /// Stands before each item of a cell that is a list. It is ASCII's unit separator.
 pub(super) const ITEM: char = '\u{1f}';
 
-/// Its rows are those below the header that are not empty.
+/// A table in memory. Its rows are those below the header that are not empty.
 pub(super) struct Sheet {
     pub path: PathBuf,
     /// JSON Lines have none.
     pub delimiter: Option<u8>,
     /// The header's cells, as they are written.
     pub header: Vec<String>,
-    /// All cells in a row, and where each ends.
+    /// The text of all cells, one after another, and where each ends.
     text: String,
     ends: Vec<u32>,
     /// Each row's number as a spreadsheet shows it, and its first cell.
@@ -157,7 +157,11 @@ impl Sheet {
 
     /// The header is the first full row with a usual column name, or else the first full row.
     fn take_header(&mut self) -> Result<()> {
-        let filled = |row| self.written(row).map(str::trim).filter(|it| !it.is_empty());
+        let filled = |row| {
+            self.untrimmed(row)
+                .map(str::trim)
+                .filter(|it| !it.is_empty())
+        };
         let is_data = |row| filled(row).any(|cell| Format::named_by(Path::new(cell)).is_some());
         let top = 0..self.len().min(TOP_ROWS);
         let mut counts: Vec<_> = top.clone().map(|row| filled(row).count()).collect();
@@ -172,10 +176,10 @@ impl Sheet {
         let named = above_data.find(|&row| filled(row).any(is_usual_header));
         let row = named.or(full.min()).expect("half of the rows are full");
 
-        self.header = self.written(row).map(Into::into).collect();
+        self.header = self.untrimmed(row).map(Into::into).collect();
         self.skipped = row + 1;
         let has_more = |&row: &usize| {
-            let mut extra = self.written(row).skip(self.width());
+            let mut extra = self.untrimmed(row).skip(self.width());
             extra.any(|cell| !cell.trim().is_empty())
         };
         match (0..self.len()).find(has_more) {
@@ -191,7 +195,7 @@ impl Sheet {
     }
 
     /// Takes the header for the first row, and numbers the columns.
-    pub fn demote_header(&mut self) {
+    pub fn treat_header_as_row(&mut self) {
         self.skipped -= 1;
         self.header = (1..=self.width()).map(|it| it.to_string()).collect();
     }
@@ -209,6 +213,7 @@ impl Sheet {
         self.header.len()
     }
 
+    /// Here `row` counts from the top of the file, and not from below the header.
     fn stored(&self, row: usize, column: usize) -> Option<&str> {
         let at = self.rows[row][1] as usize + column;
         let next = self.rows.get(row + 1);
@@ -217,7 +222,7 @@ impl Sheet {
     }
 
     /// A row's cells, with the spaces around them.
-    pub fn written(&self, row: usize) -> impl Iterator<Item = &str> {
+    pub fn untrimmed(&self, row: usize) -> impl Iterator<Item = &str> {
         (0..).map_while(move |column| self.stored(self.skipped + row, column))
     }
 
@@ -247,6 +252,7 @@ impl Sheet {
         exact.or_else(|| (0..self.width()).find(is_like))
     }
 
+    /// The number that a spreadsheet shows beside `row`.
     pub fn number(&self, row: usize) -> usize {
         self.rows[self.skipped + row][0] as usize
     }

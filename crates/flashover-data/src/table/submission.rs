@@ -107,7 +107,7 @@ impl Submission {
             .write_record(&self.sheet.header)
             .map_err(Error::failure)?;
         for (row, prediction) in of_rows.into_iter().enumerate() {
-            let written = self.sheet.written(row).chain(std::iter::repeat(""));
+            let written = self.sheet.untrimmed(row).chain(std::iter::repeat(""));
             let cell = |(answer, written): (&Answer, &str)| match (answer, prediction) {
                 (Answer::Label, Some((classes, _))) => {
                     let names = Vec::from_iter(classes.iter().map(|&it| &*self.classes[it]));
@@ -165,7 +165,7 @@ fn answers(
     if labels.len() > 1 || (labels.is_empty() && !has_all) {
         let cause = "asks for neither one label nor a probability a class";
         let help = format!("the model has the classes {}", text::some_names(classes));
-        return Err(sheet.unclear(cause, &help));
+        return Err(sheet.error_with_columns(cause, &help));
     }
     for (&column, class) in open.iter().zip(named).filter(|_| has_all) {
         answers[column] = class.map_or(Answer::Unchanged, Answer::Probability);
@@ -184,7 +184,7 @@ fn answers(
                     "asks for one probability, but the model has {} classes",
                     classes.len()
                 );
-                return Err(sheet.unclear(&cause, "give it a column for each class"));
+                return Err(sheet.error_with_columns(&cause, "give it a column for each class"));
             }
             false => Answer::Label,
         };
@@ -197,7 +197,7 @@ fn positive(classes: &[String]) -> usize {
     usize::from(super::labels::flag(&classes[1]) != Some(false))
 }
 
-/// What parts the tags of the placeholders in `column`, if any has several.
+/// What separates the tags of the placeholders in `column`, if any has several.
 fn separator_in(sheet: &Sheet, column: usize, classes: &[String]) -> Option<char> {
     let parts = |separator: char, cell: &str| {
         cell.contains(separator)
@@ -222,7 +222,7 @@ fn refuse_unsafe(sheet: &Sheet, labels: &[String]) -> Result<()> {
         );
     }
     let cause = "a cell has a control character, or is not in UTF-8";
-    match (0..sheet.len()).find(|&row| sheet.written(row).any(is_unprintable)) {
+    match (0..sheet.len()).find(|&row| sheet.untrimmed(row).any(is_unprintable)) {
         Some(row) => Err(sheet.error_in(row, cause)),
         None if sheet.header.iter().any(|it| is_unprintable(it)) => {
             Err(sheet.error(format_args!("has a header in which {cause}")))

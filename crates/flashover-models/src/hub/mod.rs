@@ -28,10 +28,8 @@ pub struct UnsupportedModel {
     cause: String,
 }
 
-/// What a config comes to, or else the cause.
-type Read = Result<Described, String>;
-
-struct Described {
+/// What a config says about its model. Reading one fails with the cause, as text.
+struct Blueprint {
     family: Family,
     image_size: usize,
     /// Roughly how many there are. It is 0 where no config can make the model large.
@@ -41,12 +39,12 @@ struct Described {
 
 pub(crate) struct Hub {
     config: Json,
-    described: Described,
+    blueprint: Blueprint,
 }
 
 impl Hub {
     pub(crate) fn build(&self, spec: Spec) -> Model {
-        (self.described.build)(spec)
+        (self.blueprint.build)(spec)
     }
 }
 
@@ -73,7 +71,7 @@ impl Architecture {
         if let Some(architecture) = known.get(&key) {
             return Ok(*architecture);
         }
-        let described = match (
+        let blueprint = match (
             config["architecture"].as_str(),
             config["model_type"].as_str(),
         ) {
@@ -81,18 +79,18 @@ impl Architecture {
             (None, Some(kind)) => transformers::read(kind, &config),
             (None, None) => Err("its config has neither `architecture` nor `model_type`".into()),
         };
-        let described = described.and_then(|it| match it.parameters {
+        let blueprint = blueprint.and_then(|it| match it.parameters {
             ..=MOST_PARAMETERS => Ok(it),
             count => Err(format!(
                 "it has about {count} parameters, and the limit is {MOST_PARAMETERS}"
             )),
         });
-        let described = described.map_err(|cause| UnsupportedModel {
+        let blueprint = blueprint.map_err(|cause| UnsupportedModel {
             name: name.into(),
             cause,
         })?;
-        let (family, size) = (described.family, described.image_size);
-        let hub = Box::leak(Box::new(Hub { config, described }));
+        let (family, size) = (blueprint.family, blueprint.image_size);
+        let hub = Box::leak(Box::new(Hub { config, blueprint }));
         let architecture = family.member(name.to_owned().leak(), Build::Hub(hub));
         Ok(*known
             .entry(key)
@@ -112,9 +110,9 @@ fn parse<T: DeserializeOwned>(config: &Json) -> Result<T, String> {
     T::deserialize(config).map_err(|cause| format!("its config is damaged: {cause}"))
 }
 
-/// Refuses a setting that is not `usual`.
-fn expect<T: PartialEq + fmt::Debug>(key: &str, value: &T, usual: &[T]) -> Result<(), String> {
-    match usual.contains(value) {
+/// Refuses a setting that is none of the `supported` values.
+fn one_of<T: PartialEq + fmt::Debug>(key: &str, value: &T, supported: &[T]) -> Result<(), String> {
+    match supported.contains(value) {
         true => Ok(()),
         false => Err(format!("its `{key}` is {value:?}")),
     }

@@ -68,7 +68,7 @@ impl<'a> Header<'a> {
         let has_scan = header.next_scan();
         // Whatever else is wrong with a file, a size past the limits says more.
         if header.size != [0, 0] {
-            crate::decode::check_claim(header.size, bytes.len())?;
+            crate::decode::check_size(header.size, bytes.len())?;
         }
         match has_scan? {
             true => Ok(header),

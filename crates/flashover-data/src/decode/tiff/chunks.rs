@@ -6,7 +6,7 @@ use super::compression::{Compression, Shape};
 use super::layout::{Layout, Model, Number};
 use super::{cut_short, damaged, tag, unsupported};
 use crate::Result;
-use crate::decode::check_claim;
+use crate::decode::check_size;
 use crate::decode::directory::Directory;
 
 /// GDAL leaves out tiles that are blank, and gives them this place.
@@ -51,7 +51,7 @@ impl Chunks {
         let pixel_words = (layout.samples * layout.sample_len()).div_ceil(16);
         let padded = [size[0].max(width), size[1].max(height)];
         let claim = [padded[0].saturating_mul(pixel_words), padded[1]];
-        if size.contains(&0) || check_claim(claim, tags.file.len()).is_err() {
+        if size.contains(&0) || check_size(claim, tags.file.len()).is_err() {
             return Err(unsupported(
                 "with so large tiles or so many bands for its size",
             ));
@@ -199,7 +199,7 @@ impl Chunks {
     }
 }
 
-/// Up to `count` of them.
+/// Where the chunks lie in the file, up to `count` of them.
 fn places(tags: &Directory<'_>, count: usize, compression: Compression) -> Vec<Range<usize>> {
     // Some writers list tiles under the tags of strips.
     let list = |of_tiles, of_strips| match tags.numbers(of_tiles, count) {

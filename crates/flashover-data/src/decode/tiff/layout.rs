@@ -36,7 +36,7 @@ pub(super) enum Model {
     Lab,
 }
 
-/// What an extra sample holds.
+// The values of the tag `EXTRA_SAMPLES`.
 const PREMULTIPLIED_ALPHA: usize = 1;
 const ALPHA: usize = 2;
 

@@ -62,7 +62,7 @@ impl<'a> Tiff<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Self> {
         let tags = Directory::first(bytes).ok_or_else(cut_short)?;
         let layout = Layout::of(&tags)?;
-        super::check_claim(layout.size, bytes.len())?;
+        super::check_size(layout.size, bytes.len())?;
         let chunks = Chunks::of(&tags, &layout)?;
         Ok(Self {
             tags,

@@ -1,6 +1,6 @@
 //! timm's ConvNeXt.
 
-use crate::hub::Described;
+use crate::hub::Blueprint;
 use crate::parts::prelude::*;
 
 /// The name, the first width and the depths. The narrow ones' MLPs are 1×1 convolutions.
@@ -49,9 +49,9 @@ impl Forward for Block {
     }
 }
 
-pub(super) fn read(variant: &str, image_size: usize) -> Option<Described> {
+pub(super) fn read(variant: &str, image_size: usize) -> Option<Blueprint> {
     let (_, width, depths) = VARIANTS.into_iter().find(|it| it.0 == variant)?;
-    Some(Described {
+    Some(Blueprint {
         family: Family::new("timm_convnext", &["head.fc"]).least_size(32),
         image_size,
         parameters: 0,

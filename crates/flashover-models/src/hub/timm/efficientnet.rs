@@ -1,7 +1,7 @@
 //! timm's EfficientNet and EfficientNetV2. Those from TensorFlow, `tf_`, pad and normalise as it does.
 
 use crate::families::efficientnet::{LARGE, MEDIUM, Plan, SCALES, SMALL, Stage};
-use crate::hub::Described;
+use crate::hub::Blueprint;
 use crate::parts::prelude::*;
 
 #[derive(Module, Debug)]
@@ -56,7 +56,7 @@ impl Forward for Excite {
     }
 }
 
-pub(super) fn read(variant: &str, image_size: usize) -> Option<Described> {
+pub(super) fn read(variant: &str, image_size: usize) -> Option<Blueprint> {
     let own = variant.strip_prefix("tf_");
     let plan = match own.unwrap_or(variant).strip_prefix("efficientnet")? {
         "v2_s" => Plan::v2(SMALL),
@@ -70,7 +70,7 @@ pub(super) fn read(variant: &str, image_size: usize) -> Option<Described> {
         ),
     };
     let from_tensorflow = own.is_some();
-    Some(Described {
+    Some(Blueprint {
         family: Family::new("timm_efficientnet", &["classifier"]),
         image_size,
         parameters: 0,

@@ -8,7 +8,7 @@ mod vit;
 use serde::Deserialize;
 use serde_json::{Map, Value as Json};
 
-use super::{Read, expect, parse, within};
+use super::{Blueprint, one_of, parse, within};
 
 /// Arguments of a model that leave its arithmetic in evaluation as it is.
 const HARMLESS: [&str; 6] = [
@@ -34,7 +34,7 @@ struct Input {
     input_size: Option<[usize; 3]>,
 }
 
-pub(super) fn read(variant: &str, config: &Json) -> Read {
+pub(super) fn read(variant: &str, config: &Json) -> Result<Blueprint, String> {
     let config: Config = parse(config)?;
     let is_known =
         |key: &str| HARMLESS.contains(&key) || ["in_chans", "global_pool"].contains(&key);
@@ -44,7 +44,7 @@ pub(super) fn read(variant: &str, config: &Json) -> Read {
         ));
     }
     let [channels, height, width] = config.pretrained_cfg.input_size.unwrap_or([3, 224, 224]);
-    expect(
+    one_of(
         "input_size",
         &[channels, height, width],
         &[[3, height, height]],
@@ -56,12 +56,12 @@ pub(super) fn read(variant: &str, config: &Json) -> Read {
     let convolutional = (resnet::read(variant, size))
         .or_else(|| convnext::read(variant, size))
         .or_else(|| efficientnet::read(variant, size));
-    let (described, pool) = match convolutional {
-        Some(described) => (Some(described), "avg"),
+    let (blueprint, pool) = match convolutional {
+        Some(blueprint) => (Some(blueprint), "avg"),
         None => (vit::read(variant, size), "token"),
     };
-    let described = described.ok_or_else(|| format!("it is timm's {variant:?}"))?;
-    expect(
+    let blueprint = blueprint.ok_or_else(|| format!("it is timm's {variant:?}"))?;
+    one_of(
         "global_pool",
         &config.global_pool.as_deref().unwrap_or(pool),
         &[pool],
@@ -72,5 +72,5 @@ pub(super) fn read(variant: &str, config: &Json) -> Read {
             return Err(format!("its `{key}` is {given}"));
         }
     }
-    Ok(described)
+    Ok(blueprint)
 }

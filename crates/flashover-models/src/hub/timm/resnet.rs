@@ -3,10 +3,10 @@
 use crate::Family;
 use crate::families::resnet::Kind::{Basic, Bottleneck};
 use crate::families::resnet::{Tweaks, tweaked};
-use crate::hub::Described;
+use crate::hub::Blueprint;
 
 /// A name is as in `seresnext26t_32x4d`: squeeze-excite, the depth, the stem, and the groups.
-pub(super) fn read(variant: &str, image_size: usize) -> Option<Described> {
+pub(super) fn read(variant: &str, image_size: usize) -> Option<Blueprint> {
     let plain = variant.strip_prefix("se");
     let name = plain.unwrap_or(variant);
     let (name, groups, width) = if let Some(name) = name.strip_prefix("resnext") {
@@ -52,7 +52,7 @@ pub(super) fn read(variant: &str, image_size: usize) -> Option<Described> {
         Basic => 0,
         Bottleneck(..) => (0..4).map(|it| depths[it] * of_block(it)).sum(),
     };
-    Some(Described {
+    Some(Blueprint {
         family: Family::new("timm_resnet", &["fc"]),
         image_size,
         parameters,

@@ -2,7 +2,7 @@
 
 use flashover_nn::graph::Filter;
 
-use crate::hub::Described;
+use crate::hub::Blueprint;
 use crate::parts::prelude::*;
 use crate::parts::tokens::{class_token, patch_map, resampled, with_class_token};
 
@@ -64,7 +64,7 @@ impl Forward for LayerScale {
 }
 
 /// A name is as in `vit_small_patch16_224`, or ends in `dinov2` for one with layer scales.
-pub(super) fn read(variant: &str, image_size: usize) -> Option<Described> {
+pub(super) fn read(variant: &str, image_size: usize) -> Option<Blueprint> {
     let ["vit" | "deit", size, patch, end] = variant.split('_').collect::<Vec<_>>()[..] else {
         return None;
     };
@@ -113,7 +113,7 @@ pub(super) fn read(variant: &str, image_size: usize) -> Option<Described> {
             head: make.head(channels),
         })
     };
-    Some(Described {
+    Some(Blueprint {
         family: Family::new("timm_vit", &["head"]).size_step(patch),
         image_size,
         parameters: channels * (12 * depth * channels + tokens + 3 * patch * patch),

@@ -6,9 +6,9 @@ mod vit;
 
 use serde_json::Value as Json;
 
-use super::Read;
+use super::Blueprint;
 
-pub(super) fn read(kind: &str, config: &Json) -> Read {
+pub(super) fn read(kind: &str, config: &Json) -> Result<Blueprint, String> {
     match kind {
         "resnet" => resnet::read(config),
         "vit" => vit::read(config, vit::Kind::Vit),

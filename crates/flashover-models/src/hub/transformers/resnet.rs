@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value as Json;
 
-use crate::hub::{Described, Read, expect, parse, within};
+use crate::hub::{Blueprint, one_of, parse, within};
 use crate::parts::prelude::*;
 
 #[derive(Deserialize)]
@@ -77,11 +77,11 @@ impl Forward for Block {
     }
 }
 
-pub(super) fn read(config: &Json) -> Read {
+pub(super) fn read(config: &Json) -> Result<Blueprint, String> {
     let config: Config = parse(config)?;
-    expect("num_channels", &config.num_channels, &[3])?;
-    expect("hidden_act", &&*config.hidden_act, &["relu"])?;
-    expect("layer_type", &&*config.layer_type, &["basic", "bottleneck"])?;
+    one_of("num_channels", &config.num_channels, &[3])?;
+    one_of("hidden_act", &&*config.hidden_act, &["relu"])?;
+    one_of("layer_type", &&*config.layer_type, &["basic", "bottleneck"])?;
     within("number of stages", config.depths.len(), 8)?;
     within("`embedding_size`", config.embedding_size, 1 << 14)?;
     if config.depths.len() != config.hidden_sizes.len() {
@@ -95,7 +95,7 @@ pub(super) fn read(config: &Json) -> Read {
         within("width of a stage, over 4", width / 4, 1 << 12)?;
         parameters += depth * per_pair * width * width.max(config.embedding_size);
     }
-    Ok(Described {
+    Ok(Blueprint {
         family: Family::new("transformers_resnet", &["classifier.1"]),
         image_size: 224,
         parameters,

@@ -4,7 +4,7 @@ use flashover_nn::graph::Filter;
 use serde::Deserialize;
 use serde_json::Value as Json;
 
-use crate::hub::{Described, Read, expect, parse, within};
+use crate::hub::{Blueprint, one_of, parse, within};
 use crate::parts::prelude::*;
 use crate::parts::tokens::{class_token, patch_map, resampled, with_class_token};
 
@@ -152,15 +152,15 @@ impl Forward for SplitAttention {
     }
 }
 
-pub(super) fn read(config: &Json, kind: Kind) -> Read {
+pub(super) fn read(config: &Json, kind: Kind) -> Result<Blueprint, String> {
     let (config, is_dino): (Config, _) = (parse(config)?, kind == Kind::Dinov2);
-    expect("num_channels", &config.num_channels.unwrap_or(3), &[3])?;
-    expect(
+    one_of("num_channels", &config.num_channels.unwrap_or(3), &[3])?;
+    one_of(
         "hidden_act",
         &config.hidden_act.as_deref().unwrap_or("gelu"),
         &["gelu"],
     )?;
-    expect(
+    one_of(
         "use_swiglu_ffn",
         &config.use_swiglu_ffn.unwrap_or(false),
         &[false],
@@ -271,7 +271,7 @@ pub(super) fn read(config: &Json, kind: Kind) -> Read {
     } else {
         "transformers_vit"
     };
-    Ok(Described {
+    Ok(Blueprint {
         family: Family::new(name, &["classifier"]).size_step(patch),
         image_size: size / patch * patch,
         parameters: channels * per_channel,
