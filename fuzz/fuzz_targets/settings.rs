@@ -1,4 +1,5 @@
-//! A config file, and then a command line's words, each after a zero byte. Nothing is run.
+//! A config file, ours or Lightning's, and then a command line's words, each after a zero byte.
+//! Nothing is run.
 #![no_main]
 
 use std::ffi::OsString;
@@ -18,11 +19,24 @@ struct Options {
     milestones: Vec<usize>,
     #[arg(long)]
     freeze: Vec<String>,
+    // Lightning's optimizers and schedulers are translated into these.
+    #[arg(long, default_value = "sgd", value_parser = ["sgd", "adam", "adamw"])]
+    optimizer: String,
+    #[arg(long)]
+    lr: Option<f64>,
+    #[arg(long, value_delimiter = ',')]
+    betas: Vec<f64>,
+    #[arg(long)]
+    schedule: Option<String>,
     #[command(flatten)]
     trainer: TrainerOptions,
     #[command(flatten)]
     machine: MachineOptions,
 }
+
+libfuzzer_sys::fuzz_mutator!(|data: &mut [u8], len: usize, most: usize, seed: u32| {
+    flashover_fuzz::mutate_text(data, len, most, seed)
+});
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let mut parts = input.split(|&byte| byte == 0);
