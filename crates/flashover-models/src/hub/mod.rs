@@ -14,7 +14,7 @@ use serde_json::Value as Json;
 use crate::architecture::Build;
 use crate::{Architecture, Family, Model, Spec};
 
-/// Above the largest that a family here is published in. A small file cannot ask for more.
+/// More than any published model of these families has. It keeps a config from using up the memory.
 const MOST_PARAMETERS: usize = 1_500_000_000;
 
 const SUPPORTED: &str =
@@ -28,23 +28,23 @@ pub struct UnsupportedModel {
     cause: String,
 }
 
-/// What a config comes to, or else the cause.
-type Read = Result<Described, String>;
-
-struct Described {
+/// What a config says about its model. Reading one fails with the cause, as text.
+struct Blueprint {
     family: Family,
     image_size: usize,
+    /// Roughly how many there are. It is 0 where no config can make the model large.
+    parameters: usize,
     build: Box<dyn Fn(Spec) -> Model + Send + Sync>,
 }
 
 pub(crate) struct Hub {
     config: Json,
-    described: Described,
+    blueprint: Blueprint,
 }
 
 impl Hub {
     pub(crate) fn build(&self, spec: Spec) -> Model {
-        (self.described.build)(spec)
+        (self.blueprint.build)(spec)
     }
 }
 
@@ -71,7 +71,7 @@ impl Architecture {
         if let Some(architecture) = known.get(&key) {
             return Ok(*architecture);
         }
-        let described = match (
+        let blueprint = match (
             config["architecture"].as_str(),
             config["model_type"].as_str(),
         ) {
@@ -79,12 +79,18 @@ impl Architecture {
             (None, Some(kind)) => transformers::read(kind, &config),
             (None, None) => Err("its config has neither `architecture` nor `model_type`".into()),
         };
-        let described = described.map_err(|cause| UnsupportedModel {
+        let blueprint = blueprint.and_then(|it| match it.parameters {
+            ..=MOST_PARAMETERS => Ok(it),
+            count => Err(format!(
+                "it has about {count} parameters, and the limit is {MOST_PARAMETERS}"
+            )),
+        });
+        let blueprint = blueprint.map_err(|cause| UnsupportedModel {
             name: name.into(),
             cause,
         })?;
-        let (family, size) = (described.family, described.image_size);
-        let hub = Box::leak(Box::new(Hub { config, described }));
+        let (family, size) = (blueprint.family, blueprint.image_size);
+        let hub = Box::leak(Box::new(Hub { config, blueprint }));
         let architecture = family.member(name.to_owned().leak(), Build::Hub(hub));
         Ok(*known
             .entry(key)
@@ -104,9 +110,9 @@ fn parse<T: DeserializeOwned>(config: &Json) -> Result<T, String> {
     T::deserialize(config).map_err(|cause| format!("its config is damaged: {cause}"))
 }
 
-/// Refuses a setting that is not `usual`.
-fn expect<T: PartialEq + fmt::Debug>(key: &str, value: &T, usual: &[T]) -> Result<(), String> {
-    match usual.contains(value) {
+/// Refuses a setting that is none of the `supported` values.
+fn one_of<T: PartialEq + fmt::Debug>(key: &str, value: &T, supported: &[T]) -> Result<(), String> {
+    match supported.contains(value) {
         true => Ok(()),
         false => Err(format!("its `{key}` is {value:?}")),
     }

@@ -2,7 +2,7 @@
 
 use flashover_nn::graph::Filter;
 
-use crate::hub::Described;
+use crate::hub::Blueprint;
 use crate::parts::prelude::*;
 use crate::parts::tokens::{class_token, patch_map, resampled, with_class_token};
 
@@ -64,7 +64,7 @@ impl Forward for LayerScale {
 }
 
 /// A name is as in `vit_small_patch16_224`, or ends in `dinov2` for one with layer scales.
-pub(super) fn read(variant: &str, image_size: usize) -> Option<Described> {
+pub(super) fn read(variant: &str, image_size: usize) -> Option<Blueprint> {
     let ["vit" | "deit", size, patch, end] = variant.split('_').collect::<Vec<_>>()[..] else {
         return None;
     };
@@ -80,6 +80,7 @@ pub(super) fn read(variant: &str, image_size: usize) -> Option<Described> {
     let patch = patch.filter(|patch| (4..=image_size).contains(patch))?;
     let is_scaled = end == "dinov2";
     (is_scaled || end.parse::<usize>().is_ok()).then_some(())?;
+    let tokens = (image_size / patch).pow(2) + 1;
     let build = move |spec: Spec| {
         let make = Layers::new(spec)
             .init(Init::Default, Init::Normal(0.02), Init::Zeros)
@@ -106,15 +107,16 @@ pub(super) fn read(variant: &str, image_size: usize) -> Option<Described> {
         Model::new(Vit {
             patch_embed: named("proj", make.conv(patches(3, channels, patch))),
             cls_token: make.normal([1, 1, channels], 1e-6),
-            pos_embed: make.normal([1, (image_size / patch).pow(2) + 1, channels], 0.02),
+            pos_embed: make.normal([1, tokens, channels], 0.02),
             blocks: (0..depth).map(block).collect(),
             norm: make.layer_norm(channels),
             head: make.head(channels),
         })
     };
-    Some(Described {
+    Some(Blueprint {
         family: Family::new("timm_vit", &["head"]).size_step(patch),
         image_size,
+        parameters: channels * (12 * depth * channels + tokens + 3 * patch * patch),
         build: Box::new(build),
     })
 }

@@ -4,7 +4,7 @@ use flashover_nn::graph::Filter;
 use serde::Deserialize;
 use serde_json::Value as Json;
 
-use crate::hub::{Described, MOST_PARAMETERS, Read, expect, parse, within};
+use crate::hub::{Blueprint, one_of, parse, within};
 use crate::parts::prelude::*;
 use crate::parts::tokens::{class_token, patch_map, resampled, with_class_token};
 
@@ -152,15 +152,15 @@ impl Forward for SplitAttention {
     }
 }
 
-pub(super) fn read(config: &Json, kind: Kind) -> Read {
+pub(super) fn read(config: &Json, kind: Kind) -> Result<Blueprint, String> {
     let (config, is_dino): (Config, _) = (parse(config)?, kind == Kind::Dinov2);
-    expect("num_channels", &config.num_channels.unwrap_or(3), &[3])?;
-    expect(
+    one_of("num_channels", &config.num_channels.unwrap_or(3), &[3])?;
+    one_of(
         "hidden_act",
         &config.hidden_act.as_deref().unwrap_or("gelu"),
         &["gelu"],
     )?;
-    expect(
+    one_of(
         "use_swiglu_ffn",
         &config.use_swiglu_ffn.unwrap_or(false),
         &[false],
@@ -190,21 +190,18 @@ pub(super) fn read(config: &Json, kind: Kind) -> Read {
     }
     let tokens = (size / patch).pow(2) + 1;
     let per_channel = depth * (4 * channels + 2 * hidden) + tokens + 3 * patch * patch;
-    within(
-        "number of parameters",
-        channels * per_channel,
-        MOST_PARAMETERS,
-    )?;
+    let usual_eps = if is_dino { 1e-6 } else { 1e-12 };
+    let eps = config.layer_norm_eps.unwrap_or(usual_eps);
+    // A negative one would make the logits NaN.
+    if !(0.0..=1.0).contains(&eps) {
+        return Err(format!("its `layer_norm_eps` is {eps:?}"));
+    }
 
     let mut classes = config.architectures.iter().flatten();
     let reads_patches = classes.any(|class| class == "Dinov2ForImageClassification");
     let build = move |spec: Spec| {
         let make = Layers::new(spec).init(Init::Normal(0.02), Init::Normal(0.02), Init::Zeros);
-        let make = make.eps(
-            config
-                .layer_norm_eps
-                .unwrap_or(if is_dino { 1e-6 } else { 1e-12 }),
-        );
+        let make = make.eps(eps);
         let dense = |ins, outs| named("dense", make.linear(ins, outs));
         let attention = || {
             let [query, key, value] = [(); 3].map(|()| match config.qkv_bias {
@@ -274,9 +271,10 @@ pub(super) fn read(config: &Json, kind: Kind) -> Read {
     } else {
         "transformers_vit"
     };
-    Ok(Described {
+    Ok(Blueprint {
         family: Family::new(name, &["classifier"]).size_step(patch),
         image_size: size / patch * patch,
+        parameters: channels * per_channel,
         build: Box::new(build),
     })
 }
