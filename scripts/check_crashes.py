@@ -121,17 +121,17 @@ def start_head(run: Run) -> subprocess.Popen[bytes]:
 
 
 def stop_head(run: Run, unbroken: Run, stops: int, rng: random.Random) -> None:
-    """Stops new runs at random times in and just after that stage, which `kill` meets only once."""
+    """Stops new runs at random times in that stage and its save, which `kill` meets only once."""
     with start_head(unbroken) as process:
         assert process.stderr is not None
         started = time.monotonic()
-        process.stderr.readline()
+        require(any(b"step 2" in line for line in process.stderr), "no step follows the head")
         seconds = time.monotonic() - started
         process.communicate()
     unsaved = 0
     for _ in range(stops):
         with start_head(run) as process:
-            time.sleep(rng.uniform(0, 1.3 * seconds))
+            time.sleep(rng.uniform(0, seconds))
             process.send_signal(rng.choice([signal.SIGKILL, signal.SIGTERM]))
             process.communicate()
         run.inspect(unbroken)
