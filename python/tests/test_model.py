@@ -148,24 +148,26 @@ def test_threads_and_forks_share_a_model(model, files):
     assert fork.exitcode == 0
 
 
-def test_predict_releases_the_gil_and_hears_ctrl_c(model, files):
-    # The engine's read of a pipe waits for another Python thread to open its other end.
-    os.mkfifo("pipe.png")
-    is_interrupted = threading.Event()
+def test_predict_releases_the_gil_and_hears_ctrl_c(run, files):
+    # Opening a pipe waits for its other end. The first shows that the engine is at work, and the
+    # second holds it there.
+    pipes = [Path("first.jpg").absolute(), Path("second.jpg").absolute()]
+    for pipe in pipes:
+        os.mkfifo(pipe)
+    model = flashover.load(run, on_bad_image="skip")
 
     def interrupt():
-        with open("pipe.png", "wb"):
-            os.kill(os.getpid(), signal.SIGINT)
-            is_interrupted.wait()
+        pipes[0].write_bytes(b"")
+        os.kill(os.getpid(), signal.SIGINT)
 
     thread = threading.Thread(target=interrupt)
     earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
         thread.start()
-        model.predict(["pipe.png", *files * 2000])
+        model.predict(pipes)
     signal.signal(signal.SIGINT, earlier)
-    is_interrupted.set()
     thread.join()
+    pipes[1].write_bytes(b"")
     assert model.predict(files[0]).shape == (1, 3)
 
 
